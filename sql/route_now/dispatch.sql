@@ -40,18 +40,6 @@ LANGUAGE sql STABLE BEGIN ATOMIC
               FROM rule r HAVING count(*) > 0) lane ON true) sorted;
 END;
 
--- A delayed delivery is in no run, and so ends one.
-CREATE FUNCTION _runs_for(of_group integer, first_seq bigint, offered_before bigint, page _routable[], flow_id bigint,
-                          moment timestamptz) RETURNS SETOF _new_run
-LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT of_group AS group_id, min(d.seq) AS seq, offered_before + min(d.earlier) AS offered,
-           bool_or(d.ranked) AS ranked, min(d.id - d.seq) = max(d.id - d.seq) AS consecutive, min(d.id) AS low_id,
-           max(d.id) AS high_id, array_agg(d.id ORDER BY d.seq) AS message_ids, d.priority, d.tenant
-    FROM (SELECT n.*, row_number() OVER (ORDER BY n.seq) - 1 AS earlier
-          FROM _numbered(page, flow_id, first_seq, moment) n WHERE n.deliver_at IS NULL) d, _run_length
-    GROUP BY d.seq - d.earlier, d.earlier / most, d.priority, d.tenant ORDER BY 2;
-END;
-
 -- Writes the messages' deliveries. `stretch` is a history job's, or NULL.
 CREATE FUNCTION _deliver_page(of_stream integer, stretch _stretch, page _routable[]) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -60,6 +48,8 @@ DECLARE
     g record;
     taken walroute._routable[];
     verdicts text;
+    runs walroute._new_run[];
+    delays walroute._new_delay[];
 BEGIN
     FOR g IN SELECT * FROM walroute._takers(of_stream, stretch.group_id, stretch.as_of, page) LOOP
         g.flow_id := CASE WHEN stretch.job IS NULL THEN g.flow_id ELSE stretch.flow_id END;
@@ -71,12 +61,20 @@ BEGIN
                            WHERE u.verdict = '1');
         END IF;
         CONTINUE WHEN cardinality(taken) = 0;
-        PERFORM walroute._write_batch(
-            runs => ARRAY(SELECT r FROM walroute._runs_for(g.group_id, g.next_seq, g.offered, taken, g.flow_id, moment) r),
-            delays => ARRAY(SELECT d::walroute._new_delay FROM (
-                SELECT of_stream AS stream_id, g.group_id, n.seq, n.id AS message_id, n.deliver_at, n.priority, n.tenant
-                FROM walroute._numbered(taken, g.flow_id, g.next_seq, moment) n WHERE n.deliver_at IS NOT NULL) d),
-            xids => '{}', commit_order => '{}', checkpoint_id => NULL, checkpoint_lsn => NULL, first => false);
+        -- A delayed delivery is in no run, and so ends one.
+        runs := ARRAY(SELECT r::walroute._new_run FROM (
+            SELECT g.group_id, min(d.seq) AS seq, g.offered + min(d.earlier) AS offered, bool_or(d.ranked) AS ranked,
+                   min(d.id - d.seq) = max(d.id - d.seq) AS consecutive, min(d.id) AS low_id, max(d.id) AS high_id,
+                   array_agg(d.id ORDER BY d.seq) AS message_ids, d.priority, d.tenant
+            FROM (SELECT n.*, row_number() OVER (ORDER BY n.seq) - 1 AS earlier
+                  FROM walroute._numbered(taken, g.flow_id, g.next_seq, moment) n WHERE n.deliver_at IS NULL) d,
+                 walroute._run_length
+            GROUP BY d.seq - d.earlier, d.earlier / most, d.priority, d.tenant) r ORDER BY r.seq);
+        delays := ARRAY(SELECT d::walroute._new_delay FROM (
+            SELECT of_stream AS stream_id, g.group_id, n.seq, n.id AS message_id, n.deliver_at, n.priority, n.tenant
+            FROM walroute._numbered(taken, g.flow_id, g.next_seq, moment) n WHERE n.deliver_at IS NOT NULL) d);
+        PERFORM walroute._write_batch(runs => runs, delays => delays, xids => '{}', commit_order => '{}',
+                                      checkpoint_id => NULL, checkpoint_lsn => NULL, first => false);
         PERFORM walroute._wake(ARRAY[g.group_id]);
     END LOOP;
 END

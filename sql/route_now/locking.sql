@@ -1,4 +1,4 @@
--- Keeping a transaction that calls route_now and a router from working at once.
+-- The checks that keep a transaction that calls route_now and a router from working at once.
 
 CREATE FUNCTION _check_no_router() RETURNS void
 LANGUAGE plpgsql AS $$
@@ -24,23 +24,5 @@ BEGIN
     RAISE SQLSTATE 'WRUND';
 EXCEPTION WHEN SQLSTATE 'WRUND' THEN
     RETURN;
-END
-$$;
-
--- Makes this transaction the only one that routes, until it ends. The registry comes first: otherwise one that
--- registers a stream and then routes would deadlock with one that does so the other way round.
-CREATE FUNCTION _take_over_routing() RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF EXISTS (SELECT FROM walroute._registry WHERE NOT one AND walroute._is_own_write(xmin)) THEN
-        RETURN;   -- it has done so already
-    END IF;
-    PERFORM walroute._check_no_router();   -- to refuse without waiting
-    PERFORM walroute._lock_registry();
-    PERFORM walroute._lock_routing();
-    PERFORM walroute._check_no_router();
-    IF walroute._snapshot_is_fixed() THEN
-        PERFORM walroute._check_snapshot_shows_routing();
-    END IF;
 END
 $$;

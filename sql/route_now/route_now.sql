@@ -98,7 +98,15 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     routed bigint;
 BEGIN
-    PERFORM walroute._take_over_routing();
+    -- The first call makes this transaction the only one that routes, until it ends. The registry comes first: otherwise
+    -- one that registers a stream and then routes would deadlock with one that does so the other way round.
+    IF NOT EXISTS (SELECT FROM walroute._registry WHERE NOT one AND walroute._is_own_write(xmin)) THEN
+        PERFORM walroute._check_no_router();   -- to refuse without waiting
+        PERFORM walroute._lock_registry();
+        PERFORM walroute._lock_routing();
+        PERFORM walroute._check_no_router();
+        PERFORM walroute._check_snapshot_shows_routing() WHERE walroute._snapshot_is_fixed();
+    END IF;
     PERFORM walroute._end_restore() WHERE walroute._is_restoring();
     routed := walroute._route_all_streams();
     FOR round IN 1..(SELECT count(*) FROM walroute._task WHERE kind = 'route') LOOP
