@@ -36,55 +36,14 @@ BEGIN
 END
 $$;
 
--- Waits for whoever could copy the stream's messages or their keys, and keeps them out: the tasks that produce, and
--- the receivers of lanes and lines. The caller's lock on the registry keeps out new tasks, and route_now.
-CREATE FUNCTION _stop_copying(s _stream) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    copier record;
-BEGIN
-    FOR copier IN SELECT g, to_id FROM walroute._group g JOIN walroute._task t ON t.id = g.task_id,
-                      unnest(ARRAY[t.to_stream_id, t.error_stream_id]) to_id
-                  WHERE g.stream_id = s.id AND to_id IS NOT NULL ORDER BY t.id LOOP
-        PERFORM walroute._wait_for_task(copier.g);
-        PERFORM walroute._check_trail_is_seen(copier.g, copier.to_id) WHERE walroute._snapshot_is_fixed();
-    END LOOP;
-    PERFORM walroute._lock_lanes(s);
-    PERFORM walroute._wait_for_lines(g)
-    FROM (SELECT x FROM walroute._group x WHERE x.stream_id = s.id AND x.ordering = 'key' ORDER BY x.id) ordered(g);
-END
-$$;
-
--- Shuts out whoever could write errors about the messages: the holders of their leases, and whoever wants their rows.
-CREATE FUNCTION _shut_out_workers(s _stream, ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    near int8range := (SELECT int8range(min(id), max(id) + 1) FROM unnest(ids) id);
-    rows tid[];
-BEGIN
-    PERFORM FROM walroute._lease l
-    WHERE l.group_id IN (SELECT id FROM walroute._group WHERE stream_id = s.id)
-      AND EXISTS (SELECT FROM walroute._held(l.id, l.group_id, l.seqs, near) h WHERE h.message_id = ANY (ids))
-    ORDER BY l.id FOR KEY SHARE;
-    LOOP   -- a receive that is waited for leaves a new row in place of the old, with the same error
-        rows := walroute._rows_of_messages(s.id, ids);
-        PERFORM FROM walroute._delivery WHERE ctid = ANY (rows) FOR UPDATE;
-        EXIT WHEN rows = walroute._rows_of_messages(s.id, ids);
-    END LOOP;
-END
-$$;
-
--- The stream's groups that are destroyed and not yet purged.
-CREATE FUNCTION _destroyed_groups(of_stream integer) RETURNS integer[]
-LANGUAGE sql STABLE
-RETURN ARRAY(SELECT group_id FROM _routing_change WHERE kind = 'drop_group' AND stream_id = of_stream);
-
 -- Every id that anything of the stream's still has under this key.
 CREATE FUNCTION _ids_under_key(of_stream integer, key text) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    groups integer[] := ARRAY(SELECT id FROM walroute._group WHERE stream_id = of_stream)
-                        || walroute._destroyed_groups(of_stream);
+    groups integer[] := ARRAY(
+        SELECT id FROM walroute._group WHERE stream_id = of_stream
+        UNION ALL   -- those that are destroyed and not yet purged
+        SELECT group_id FROM walroute._routing_change WHERE kind = 'drop_group' AND stream_id = of_stream);
 BEGIN
     RETURN walroute._spans_among(ARRAY(
         SELECT id FROM walroute._message WHERE stream_id = of_stream AND message_key = key
@@ -122,6 +81,8 @@ DECLARE
     stored bigint[];
     keys text[];
     expired int8multirange;
+    near int8range;
+    rows tid[];
 BEGIN
     SELECT m.ids, m.keys || key INTO stored, keys FROM walroute._lock_messages(s, ids, NULL) m;
     SELECT stored || array_agg(t.message_id), keys || array_agg(t.message_key) INTO stored, keys
@@ -131,7 +92,18 @@ BEGIN
         SELECT id FROM unnest(ids) id WHERE id BETWEEN 1 AND (SELECT walroute._swept_id(s.id)))));
     ids := ARRAY(SELECT unnest(stored) UNION SELECT walroute._numbers(expired) ORDER BY 1);
 
-    PERFORM walroute._shut_out_workers(s, ids);
+    -- Shuts out whoever could write errors about the messages: the holders of their leases, and whoever wants their rows.
+    near := (SELECT int8range(min(id), max(id) + 1) FROM unnest(ids) id);
+    PERFORM FROM walroute._lease l
+    WHERE l.group_id IN (SELECT id FROM walroute._group WHERE stream_id = s.id)
+      AND EXISTS (SELECT FROM walroute._held(l.id, l.group_id, l.seqs, near) h WHERE h.message_id = ANY (ids))
+    ORDER BY l.id FOR KEY SHARE;
+    LOOP   -- a receive that is waited for leaves a new row in place of the old, with the same error
+        rows := walroute._rows_of_messages(s.id, ids);
+        PERFORM FROM walroute._delivery WHERE ctid = ANY (rows) FOR UPDATE;
+        EXIT WHEN rows = walroute._rows_of_messages(s.id, ids);
+    END LOOP;
+
     keys := keys || ARRAY(SELECT message_key FROM walroute._delivery
                           WHERE ctid = ANY ((SELECT walroute._rows_of_messages(s.id, ids))::tid[])
                           UNION
@@ -155,7 +127,8 @@ $$;
 CREATE FUNCTION _erase_from_destroyed(of_stream integer, ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    groups integer[] := walroute._destroyed_groups(of_stream);
+    groups integer[] := ARRAY(SELECT group_id FROM walroute._routing_change
+                              WHERE kind = 'drop_group' AND stream_id = of_stream);
 BEGIN
     PERFORM FROM walroute._turn WHERE group_id = ANY (groups) AND last_turn = 0 FOR UPDATE;   -- a last receive
     PERFORM FROM walroute._flow WHERE group_id = ANY (groups) FOR UPDATE;
@@ -179,12 +152,24 @@ CREATE FUNCTION _erase_with_copies(of_stream integer, ids bigint[], key text) RE
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     s walroute._stream := walroute._stream_by_id(of_stream);
+    copier record;
     size bigint;
     spans int8multirange;
     copies record;
 BEGIN
     IF s.id IS NOT NULL THEN
-        PERFORM walroute._stop_copying(s);
+        -- Waits for whoever could copy the stream's messages or their keys, and keeps them out: the tasks that produce, and
+        -- the receivers of lanes and lines. The caller's lock on the registry keeps out new tasks, and route_now.
+        FOR copier IN SELECT g, to_id FROM walroute._group g JOIN walroute._task t ON t.id = g.task_id,
+                          unnest(ARRAY[t.to_stream_id, t.error_stream_id]) to_id
+                      WHERE g.stream_id = s.id AND to_id IS NOT NULL ORDER BY t.id LOOP
+            PERFORM walroute._wait_for_task(copier.g);
+            PERFORM walroute._check_trail_is_seen(copier.g, copier.to_id) WHERE walroute._snapshot_is_fixed();
+        END LOOP;
+        PERFORM walroute._lock_lanes(s);
+        PERFORM walroute._wait_for_lines(g)
+        FROM (SELECT x FROM walroute._group x WHERE x.stream_id = s.id AND x.ordering = 'key' ORDER BY x.id) ordered(g);
+
         ids := coalesce(ids, walroute._ids_with_key(s, key));
         size := walroute._erase_messages(s, ids, key);
     END IF;
