@@ -17,24 +17,6 @@ LANGUAGE sql STABLE BEGIN ATOMIC
       AND d.status NOT IN ('done', 'discarded', 'superseded');
 END;
 
--- A worker that could not see a tombstone may have made a dead letter, written an error or passed over a head, and may
--- still do so while a delivery is unfinished. Such tombstones come round again. Returns whether there were none.
-CREATE FUNCTION _end_clearing(s _stream, ids bigint[]) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    again int8multirange := walroute._spans_among(ARRAY(
-        SELECT walroute._unfinished_of(g, ids) FROM walroute._group g WHERE g.stream_id = s.id));
-BEGIN
-    PERFORM walroute._erase_errors(s, array_agg(message_id)), walroute._erase_tenants(s, array_agg(message_id))
-    FROM walroute._tombstone WHERE stream_id = s.id AND stage = 'clearing' AND erased HAVING count(*) > 0;
-    PERFORM walroute._revive_heads(s, array_agg(message_key)) FROM walroute._tombstone
-    WHERE stream_id = s.id AND stage = 'clearing' AND NOT erased;
-    UPDATE walroute._tombstone SET stage = CASE WHEN again @> message_id THEN 'new' END
-    WHERE stream_id = s.id AND stage = 'clearing';
-    RETURN isempty(again);
-END
-$$;
-
 -- Takes a batch of tombstones through the groups, one group a call. It stops at a group where a worker is in the way.
 CREATE FUNCTION _clear_cancelled(s _stream) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -42,6 +24,7 @@ DECLARE
     after_group integer := (walroute._scan_from(s, 'cancelled')).group_id;
     ids bigint[];
     g walroute._group;
+    again int8multirange;
 BEGIN
     -- A message that is unrouted may yet come through the slot. After a gap it never does, hence the hour.
     -- One that a worker has is left until the lease ends.
@@ -64,7 +47,17 @@ BEGIN
     SELECT * INTO g FROM walroute._group WHERE stream_id = s.id AND id > after_group ORDER BY id LIMIT 1;
     IF NOT FOUND THEN
         PERFORM walroute._note_scan(s.id, 'cancelled', NULL, NULL, 0, false);
-        RETURN walroute._end_clearing(s, ids);
+        -- A worker that could not see a tombstone may have made a dead letter, written an error or passed over a head,
+        -- and may still do so while a delivery is unfinished. Such tombstones come round again.
+        again := walroute._spans_among(ARRAY(
+            SELECT walroute._unfinished_of(x, ids) FROM walroute._group x WHERE x.stream_id = s.id));
+        PERFORM walroute._erase_errors(s, array_agg(message_id)), walroute._erase_tenants(s, array_agg(message_id))
+        FROM walroute._tombstone WHERE stream_id = s.id AND stage = 'clearing' AND erased HAVING count(*) > 0;
+        PERFORM walroute._revive_heads(s, array_agg(message_key)) FROM walroute._tombstone
+        WHERE stream_id = s.id AND stage = 'clearing' AND NOT erased;
+        UPDATE walroute._tombstone SET stage = CASE WHEN again @> message_id THEN 'new' END
+        WHERE stream_id = s.id AND stage = 'clearing';
+        RETURN isempty(again);
     END IF;
     IF EXISTS (SELECT FROM walroute._unfinished_of(g, ids)) THEN
         PERFORM walroute._wait_for_task(g);

@@ -1,10 +1,5 @@
 -- Showing, suspending and resuming the passes over a stream.
 
-CREATE FUNCTION _check_worker(worker text) RETURNS void
-LANGUAGE sql BEGIN ATOMIC
-    SELECT _check_given('worker', worker IS NOT NULL), _check_choice('worker', worker, 'janitor', 'vacuum');
-END;
-
 CREATE FUNCTION _maintenance_state(s _stream, of_worker text) RETURNS maintenance_state
 LANGUAGE sql BEGIN ATOMIC
     SELECT s.name, m.worker,
@@ -16,7 +11,7 @@ END;
 
 CREATE FUNCTION maintenance_status(stream text, worker text) RETURNS maintenance_state
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-    SELECT _check_worker(worker);
+    SELECT _check_given('worker', worker IS NOT NULL), _check_choice('worker', worker, 'janitor', 'vacuum');
     SELECT _maintenance_state(_stream_for('maintenance_status', stream), worker);
 END;
 
@@ -25,7 +20,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     s walroute._stream;
 BEGIN
-    PERFORM walroute._check_worker(of_worker);
+    PERFORM walroute._check_given('worker', of_worker IS NOT NULL),
+            walroute._check_choice('worker', of_worker, 'janitor', 'vacuum');
     s := walroute._find_stream(stream);
     UPDATE walroute._maintenance SET suspended = wanted WHERE stream_id = s.id AND worker = of_worker;
     RETURN walroute._maintenance_state(s, of_worker);

@@ -1,14 +1,6 @@
 -- skip: discarding deliveries that no worker has. Those in runs get no rows: they are claimed, and _skipped has their
 -- seqs.
 
--- The run's ids, with the unclaimed ones that are in `ids` moved up before the other unclaimed ones.
-CREATE FUNCTION _moved_to_front(r _run, ids int8multirange, OUT message_ids bigint[], OUT moved integer)
-LANGUAGE sql IMMUTABLE BEGIN ATOMIC
-    SELECT array_agg(id ORDER BY n > r.claimed AND NOT ids @> id, n),
-           count(*) FILTER (WHERE n > r.claimed AND ids @> id)
-    FROM unnest(r.message_ids) WITH ORDINALITY u(id, n);
-END;
-
 -- Moves the group's mark up, if runs that were skipped, or taken from lanes, have left it far behind.
 CREATE FUNCTION _catch_mark_up(of_group integer) RETURNS void
 LANGUAGE sql BEGIN ATOMIC
@@ -43,8 +35,12 @@ BEGIN
 
     WITH plan AS MATERIALIZED (
         SELECT r.ctid AS place, first, size, nullif(f.message_ids, r.message_ids) AS reordered
-        FROM walroute._run r LEFT JOIN LATERAL (SELECT * FROM walroute._moved_to_front(r, ids)
-                                                WHERE NOT ids @> int8range(r.low_id, r.high_id + 1) OFFSET 0) f ON true,
+        FROM walroute._run r LEFT JOIN LATERAL (
+                 -- If only a part may go: the run's ids, with those moved up before the other unclaimed ones.
+                 SELECT array_agg(id ORDER BY n > r.claimed AND NOT ids @> id, n) AS message_ids,
+                        count(*) FILTER (WHERE n > r.claimed AND ids @> id) AS moved
+                 FROM unnest(r.message_ids) WITH ORDINALITY u(id, n)
+                 WHERE NOT ids @> int8range(r.low_id, r.high_id + 1) HAVING count(*) > 0) f ON true,
              LATERAL (VALUES (r.seq + r.claimed, coalesce(f.moved, cardinality(r.message_ids) - r.claimed))) front(first, size)
         WHERE r.ctid = ANY (runs) AND among @> int8range(first, first + size)
     ), claimed AS (
@@ -59,28 +55,6 @@ BEGIN
     PERFORM walroute._add_tally(of_group, dropped => sum(upper(s) - lower(s))::bigint), walroute._catch_mark_up(of_group)
     FROM unnest(seqs) s HAVING count(*) > 0;
     RETURN coalesce(seqs, '{}');
-END
-$$;
-
--- The same for deliveries that have rows, or are in expired leases. Whoever has one of those locked is about to
--- end it or to take it over.
-CREATE FUNCTION _skip_rows(g _group, ids int8multirange, among int8multirange) RETURNS int8multirange
-LANGUAGE plpgsql AS $$
-DECLARE
-    seqs bigint[];
-BEGIN
-    PERFORM walroute._spill_expired(g.id);
-    seqs := ARRAY(SELECT seq FROM walroute._delivery
-                  WHERE group_id = g.id AND status IN ('ready', 'delayed', 'retrying')
-                    AND ids @> message_id AND among @> seq FOR UPDATE)
-         || ARRAY(SELECT seq FROM walroute._delivery
-                  WHERE group_id = g.id AND status = 'parked' AND ids @> message_id AND among @> seq FOR UPDATE)
-         || ARRAY(SELECT seq FROM walroute._delivery
-                  WHERE group_id = g.id AND status = 'leased' AND available_at <= clock_timestamp()
-                    AND ids @> message_id AND among @> seq
-                  FOR UPDATE SKIP LOCKED);
-    PERFORM walroute._conclude(g, seqs, 'discarded', 'skipped');
-    RETURN walroute._spans_among(seqs);
 END
 $$;
 
@@ -117,6 +91,7 @@ DECLARE
     g walroute._group := walroute._find_group(stream, consumer_group);
     s walroute._stream := walroute._stream_by_id(g.stream_id);
     ids int8multirange;
+    row_seqs bigint[];
 BEGIN
     PERFORM walroute._wait_for_task(g);
     PERFORM FROM walroute._flow WHERE group_id = g.id FOR UPDATE;   -- its receives lock runs in another order
@@ -125,7 +100,21 @@ BEGIN
            - walroute._still_cancelled(s.id);
     among := coalesce(among, '{(,)}');
     seqs := walroute._discard_from_runs(g.id, ids, false, among);
-    seqs := seqs + walroute._skip_rows(g, ids, among);
+
+    -- The deliveries that have rows, or are in expired leases. Whoever has one of those locked is about to end it or
+    -- to take it over.
+    PERFORM walroute._spill_expired(g.id);
+    row_seqs := ARRAY(SELECT seq FROM walroute._delivery
+                      WHERE group_id = g.id AND status IN ('ready', 'delayed', 'retrying')
+                        AND ids @> message_id AND among @> seq FOR UPDATE)
+             || ARRAY(SELECT seq FROM walroute._delivery
+                      WHERE group_id = g.id AND status = 'parked' AND ids @> message_id AND among @> seq FOR UPDATE)
+             || ARRAY(SELECT seq FROM walroute._delivery
+                      WHERE group_id = g.id AND status = 'leased' AND available_at <= clock_timestamp()
+                        AND ids @> message_id AND among @> seq FOR UPDATE SKIP LOCKED);
+    PERFORM walroute._conclude(g, row_seqs, 'discarded', 'skipped');
+    seqs := seqs + walroute._spans_among(row_seqs);
+
     messages := (SELECT coalesce(sum(upper(span) - lower(span)), 0) FROM unnest(seqs) span);
     PERFORM walroute._log_action('skip', s, g, messages, jsonb_build_object('until', until));
     PERFORM walroute._warn(format('consumer group "%s" is still being given retained messages', g.name),

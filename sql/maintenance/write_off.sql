@@ -31,32 +31,6 @@ BEGIN
 END
 $$;
 
--- Claims those, and returns their seqs.
-CREATE FUNCTION _claim_gone_front(s _stream, g _group) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
-DECLARE
-    front record := walroute._gone_front(s, g);
-    claim walroute._claim;
-    seqs bigint[];
-BEGIN
-    IF front.size = 0 THEN
-        RETURN '{}'::bigint[];
-    ELSIF NOT (CASE g.ordering WHEN 'key' THEN walroute._try_lock_lines(g) ELSE walroute._try_lock_task(g) END) THEN
-        RETURN '{}'::bigint[];
-    ELSIF g.ordering = 'key' THEN
-        -- Again, with receivers shut out: a good message that was claimed here would join its line late.
-        front := walroute._gone_front(s, g);
-    END IF;
-    claim := walroute._claim_runs(g.id, front.size);
-    PERFORM walroute._claim_to_rows(s, g, claim);
-    seqs := ARRAY(SELECT walroute._numbers(claim.seqs));
-    -- In any other group a receiver may have got in first, so that the claim reaches further.
-    RETURN ARRAY(SELECT d.seq FROM walroute._delivery d
-                 WHERE d.group_id = g.id AND d.seq = ANY (seqs) AND front.gone @> d.message_id
-                   AND d.status || '' = 'ready');
-END
-$$;
-
 -- These two give up a batch, and say how many, and whether there may be more. Runs are taken from the front only;
 -- receive deals with any that it finds further on.
 CREATE FUNCTION _write_off_fronts(s _stream, OUT total integer, OUT more boolean)
@@ -64,12 +38,27 @@ LANGUAGE plpgsql AS $$
 DECLARE
     swept bigint := walroute._swept_id(s.id);
     g walroute._group;
+    front record;
+    claim walroute._claim;
     seqs bigint[];
     taken integer := 0;
 BEGIN
     total := 0;
     FOR g IN SELECT * FROM walroute._group x WHERE x.stream_id = s.id AND walroute._front_is_passed(x.id, swept) LOOP
-        seqs := walroute._claim_gone_front(s, g);
+        front := walroute._gone_front(s, g);
+        CONTINUE WHEN front.size = 0;
+        CONTINUE WHEN NOT CASE g.ordering WHEN 'key' THEN walroute._try_lock_lines(g) ELSE walroute._try_lock_task(g) END;
+        IF g.ordering = 'key' THEN
+            -- Again, with receivers shut out: a good message that was claimed here would join its line late.
+            front := walroute._gone_front(s, g);
+        END IF;
+        claim := walroute._claim_runs(g.id, front.size);
+        PERFORM walroute._claim_to_rows(s, g, claim);
+        seqs := ARRAY(SELECT walroute._numbers(claim.seqs));
+        -- In any other group a receiver may have got in first, so that the claim reaches further.
+        seqs := ARRAY(SELECT d.seq FROM walroute._delivery d
+                      WHERE d.group_id = g.id AND d.seq = ANY (seqs) AND front.gone @> d.message_id
+                        AND d.status || '' = 'ready');
         total := total + walroute._give_up(g, seqs);
         taken := taken + cardinality(seqs);
         EXIT WHEN taken >= s.janitor_sweep_batch_size;
