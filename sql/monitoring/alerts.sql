@@ -40,29 +40,6 @@ FROM _maintenance m WHERE m.failures > 0 AND NOT m.suspended
 UNION ALL
 SELECT * FROM _schedule_alert;
 
--- Whether a limit has held the group back since that time, or leaves it nothing to hand out.
-CREATE FUNCTION _is_at_its_limit(g _group, since timestamptz, waiting bigint) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM _flow f
-               WHERE f.group_id = g.id AND coalesce(f.max_in_flight, f.max_in_flight_per_tenant, f.rate, f.rate_per_tenant) > 0
-                 AND CASE WHEN f.limited_until > since THEN true
-                          WHEN g.ordering = 'key' THEN (_room_in_group(f, now(), now())).room <= 0
-                          ELSE walroute_views._runnable(g.id, waiting) = 0 END);
-
-CREATE FUNCTION _is_stalled(g _group, ready_since timestamptz, waiting bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    long_ago timestamptz := statement_timestamp()
-                            - coalesce(nullif(current_setting('walroute.stalled_after', true), ''), '5 min')::interval;
-BEGIN
-    IF g.paused OR (ready_since < long_ago) IS NOT TRUE THEN
-        RETURN false;
-    END IF;
-    RETURN (NOT g.has_flow OR NOT walroute._is_at_its_limit(g, long_ago, waiting))
-           AND (SELECT disabled FROM walroute._task WHERE id = g.task_id) IS NULL;
-END
-$$;
-
 CREATE VIEW _group_alert AS
 SELECT g.stream_id, g.name, t.kind || '_failing' AS alert, e.last_error AS message,
        'The router keeps trying, and loses nothing. Remove the cause.' AS hint
@@ -82,7 +59,7 @@ UNION ALL
 SELECT g.stream_id, g.name, a.alert, a.message, a.hint
 FROM _group g, LATERAL (SELECT * FROM _backlog WHERE group_id = g.id OFFSET 0) b,
      LATERAL (SELECT sum(lost), max(lost_at) FROM _loss WHERE group_id = g.id) l(lost, lost_at), LATERAL (VALUES
-        (b.ready > 0 AND _is_stalled(g, b.ready_since, b.ready + b.retrying), 'group_stalled',
+        (b.ready > 0 AND walroute_views._stalled(g.id, b.ready_since, b.ready + b.retrying), 'group_stalled',
          format('%s deliveries are ready, and the oldest has waited %s.', b.ready,
                 date_trunc('second', statement_timestamp() - b.ready_since)),
          'Start or add workers. Give the backlog up with walroute.skip, or destroy the group if nobody reads it.'),

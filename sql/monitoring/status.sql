@@ -13,8 +13,25 @@ $$;
 
 CREATE FUNCTION walroute_views._stalled(of_group integer, ready_since timestamptz, waiting bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    long_ago timestamptz := statement_timestamp()
+                            - coalesce(nullif(current_setting('walroute.stalled_after', true), ''), '5 min')::interval;
+    g walroute._group;
 BEGIN
-    RETURN (SELECT walroute._is_stalled(g, ready_since, waiting) FROM walroute._group g WHERE g.id = of_group);
+    IF ready_since >= long_ago THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO g FROM walroute._group WHERE id = of_group;
+    IF g.paused OR (SELECT disabled FROM walroute._task WHERE id = g.task_id) IS NOT NULL THEN
+        RETURN false;
+    END IF;
+    -- Nor is it stalled if a limit has held it back since then, or leaves it nothing to hand out.
+    RETURN NOT g.has_flow OR NOT EXISTS (
+        SELECT FROM walroute._flow f
+        WHERE f.group_id = g.id AND coalesce(f.max_in_flight, f.max_in_flight_per_tenant, f.rate, f.rate_per_tenant) > 0
+          AND CASE WHEN f.limited_until > long_ago THEN true
+                   WHEN g.ordering = 'key' THEN (walroute._room_in_group(f, now(), now())).room <= 0
+                   ELSE walroute_views._runnable(g.id, waiting) = 0 END);
 END
 $$;
 
