@@ -18,31 +18,27 @@ BEGIN
 END
 $$;
 
--- On one line if that is short, else an element to a line, so that a change of one is a change of one line.
-CREATE FUNCTION _array_literal(elements jsonb) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT AS $$
-BEGIN
-    RETURN (SELECT CASE WHEN count(*) = 0 THEN '''{}'''
-                        WHEN sum(length(e) + 2) <= 80 THEN 'ARRAY[' || string_agg(e, ', ' ORDER BY n) || ']'
-                        ELSE E'ARRAY[\n        ' || string_agg(e, E',\n        ' ORDER BY n) || ']' END
-            FROM jsonb_array_elements_text(elements) WITH ORDINALITY u(element, n),
-                 coalesce(walroute._literal(element), 'NULL') e);
-END
-$$;
-
 -- A call of one of walroute's functions, without the semicolon. `names` come first, by position. Then come, a line
 -- each, those of `arguments` that are not null in `given`.
 CREATE FUNCTION _call_sql(function_name text, names text[], given jsonb DEFAULT '{}', arguments text[] DEFAULT '{}')
 RETURNS text
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    RETURN format('SELECT walroute.%s(%s%s)', function_name,
-                  array_to_string(ARRAY(SELECT walroute._literal(name) FROM unnest(names) name), ', '),
-                  array_to_string(ARRAY(SELECT E',\n    ' || a || ' => ' || CASE jsonb_typeof(given -> a)
-                                                   WHEN 'string' THEN walroute._literal(given ->> a)
-                                                   WHEN 'array' THEN walroute._array_literal(given -> a)
-                                                   ELSE given ->> a END
-                                        FROM unnest(arguments) a), ''));
+    RETURN format(
+        'SELECT walroute.%s(%s%s)', function_name,
+        array_to_string(ARRAY(SELECT walroute._literal(name) FROM unnest(names) name), ', '),
+        array_to_string(ARRAY(
+            SELECT E',\n    ' || a || ' => ' || CASE jsonb_typeof(given -> a)
+                WHEN 'string' THEN walroute._literal(given ->> a)
+                -- On one line if that is short, else an element to a line, so that a change of one is a change of one line.
+                WHEN 'array' THEN (
+                    SELECT CASE WHEN count(*) = 0 THEN '''{}'''
+                                WHEN sum(length(e) + 2) <= 80 THEN 'ARRAY[' || string_agg(e, ', ' ORDER BY n) || ']'
+                                ELSE E'ARRAY[\n        ' || string_agg(e, E',\n        ' ORDER BY n) || ']' END
+                    FROM jsonb_array_elements_text(given -> a) WITH ORDINALITY u(element, n),
+                         coalesce(walroute._literal(element), 'NULL') e)
+                ELSE given ->> a END
+            FROM unnest(arguments) a), ''));
 END
 $$;
 

@@ -14,23 +14,6 @@ RETURN ARRAY(SELECT btrim(l.line, ' ,;') FROM string_to_table(statement, E'\n') 
                                WHERE btrim(o, ' ,;)]') = btrim(l.line, ' ,;)]'))
              ORDER BY l.n);
 
--- Whether one of the statements has the function and all of the names.
-CREATE FUNCTION _is_named(names text[], declared_with text, statements text[]) RETURNS boolean
-LANGUAGE plpgsql IMMUTABLE AS $$
-DECLARE
-    wanted text[] := ARRAY(SELECT '%' || regexp_replace(walroute._literal(n), E'[\\\\%_]', E'\\\\\\&', 'g') || '%'
-                           FROM unnest(names) n);
-    statement text;
-BEGIN
-    FOREACH statement IN ARRAY statements LOOP
-        IF statement LIKE ALL (wanted) AND strpos(lower(statement), declared_with) > 0 THEN
-            RETURN true;
-        END IF;
-    END LOOP;
-    RETURN false;
-END
-$$;
-
 -- Whether this transaction has declared a set for the group since `declaration`, and was told to wait. It gives its
 -- locks back, as _messages_in does.
 CREATE FUNCTION _was_told_to_wait(g _group, declaration bigint) RETURNS boolean
@@ -55,16 +38,21 @@ DECLARE
     piece constant text := split_part(walroute._literal(names[cardinality(names)]), '''', 2);
     statements constant text[] := ARRAY(SELECT index #>> ARRAY['statements', n]
                                         FROM jsonb_array_elements_text(index #> ARRAY['pieces', piece]) n);
+    wanted constant text[] := ARRAY(SELECT '%' || regexp_replace(walroute._literal(n), E'[\\\\%_]', E'\\\\\\&', 'g') || '%'
+                                    FROM unnest(names) n);
+    -- Whether one of them has all of the names, and then the function. A type's must be a DO statement.
+    is_named constant boolean := EXISTS (
+        SELECT FROM unnest(statements) s
+        WHERE CASE WHEN s LIKE ALL (wanted)
+                   THEN strpos(lower(s), declared_with) > 0 AND (kind <> 'type' OR s ~* E'^do\\s') END);
 BEGIN
     IF starts_with(statement, '--') AND strpos(statement, E'\n') = 0 THEN
         RETURN NULL;
     ELSIF kind <> 'type' THEN
-        RETURN CASE WHEN NOT walroute._is_named(names, declared_with, statements) THEN 'unnamed' END;
+        RETURN CASE WHEN NOT is_named THEN 'unnamed' END;
     END IF;
-    RETURN CASE WHEN walroute._is_named(names, declared_with,
-                                        ARRAY(SELECT s FROM unnest(statements) s WHERE s ~* E'^do\\s'))
-                     AND regexp_replace(statement, E'\\s|;$', '', 'g')
-                         NOT IN (SELECT regexp_replace(s, E'\\s', '', 'g') FROM unnest(statements) s)
+    RETURN CASE WHEN is_named AND regexp_replace(statement, E'\\s|;$', '', 'g')
+                                  NOT IN (SELECT regexp_replace(s, E'\\s', '', 'g') FROM unnest(statements) s)
                 THEN 'differs' END;
 END
 $$;
