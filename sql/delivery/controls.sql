@@ -1,19 +1,5 @@
 -- Changing a group's settings, pausing it, and taking a lease away.
 
--- Dead letters that hold their keys let go of them. It first waits for the workers that may be making one.
-CREATE FUNCTION _free_keys_of_dead(g _group) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    seqs bigint[];
-BEGIN
-    PERFORM walroute._wait_for_lines(g);
-    PERFORM FROM walroute._lease WHERE group_id = g.id ORDER BY id FOR KEY SHARE;
-    seqs := ARRAY(SELECT seq FROM walroute._delivery
-                  WHERE group_id = g.id AND status = 'dead' AND num_nonnulls(turn) = 1 ORDER BY seq FOR UPDATE);
-    PERFORM walroute._close_rows(g, walroute._find_rows(g.id, seqs), 'dead', NULL);
-END
-$$;
-
 -- A call that changes nothing locks nothing, so it may be part of every start-up.
 CREATE FUNCTION alter_consumer(
     stream text, consumer_group text, max_attempts integer DEFAULT NULL, retry_base_delay interval DEFAULT NULL,
@@ -25,6 +11,7 @@ DECLARE
     blocked_before boolean := g.dead_letter_blocks_key;
     given jsonb := (SELECT jsonb_strip_nulls(to_jsonb(x)) FROM (
         SELECT max_attempts, retry_base_delay, retry_max_delay, dead_letter_blocks_key, catch_up) x);
+    seqs bigint[];
 BEGIN
     PERFORM walroute._check_may_receive(g),
             walroute._check_group_settings(NULL, NULL, max_attempts, retry_base_delay, retry_max_delay);
@@ -37,10 +24,17 @@ BEGIN
         WHERE id = g.id;
         PERFORM walroute._log_action('alter', walroute._stream_by_id(g.stream_id), g, detail => given);
     END IF;
-    -- A worker with an old snapshot may have gone by the old setting since it was turned off.
-    PERFORM walroute._free_keys_of_dead(g)
-    WHERE NOT dead_letter_blocks_key AND g.ordering = 'key' AND (blocked_before OR EXISTS (
-        SELECT FROM walroute._delivery d WHERE d.group_id = g.id AND d.status = 'dead' AND num_nonnulls(d.turn) = 1));
+    -- Dead letters let go of their keys. A worker with an old snapshot may have gone by the old setting since it was
+    -- turned off.
+    IF NOT dead_letter_blocks_key AND g.ordering = 'key' AND (blocked_before OR EXISTS (
+        SELECT FROM walroute._delivery d WHERE d.group_id = g.id AND d.status = 'dead' AND num_nonnulls(d.turn) = 1)) THEN
+        -- First wait for the workers that may be making one.
+        PERFORM walroute._wait_for_lines(g);
+        PERFORM FROM walroute._lease WHERE group_id = g.id ORDER BY id FOR KEY SHARE;
+        seqs := ARRAY(SELECT seq FROM walroute._delivery
+                      WHERE group_id = g.id AND status = 'dead' AND num_nonnulls(turn) = 1 ORDER BY seq FOR UPDATE);
+        PERFORM walroute._close_rows(g, walroute._find_rows(g.id, seqs), 'dead', NULL);
+    END IF;
     PERFORM walroute._warn(format('consumer group "%s" has no key order, so its dead letters block nothing', g.name),
                            'dead_letter_blocks_key is for a group that was created with ordering => ''key''.')
     WHERE dead_letter_blocks_key AND g.ordering <> 'key';

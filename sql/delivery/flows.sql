@@ -7,32 +7,29 @@ FROM _flow f JOIN _group g ON g.id = f.group_id JOIN _stream s ON s.id = g.strea
 WHERE num_nonnulls(f.tenant_segment, f.priorities, f.max_in_flight, f.rate) > 0
   AND coalesce((SELECT walroute_views._groups_in('flows', current_user)) @> g.id, false);
 
-CREATE FUNCTION _check_priorities(priorities jsonb, syntax text) RETURNS void
-LANGUAGE plpgsql STRICT AS $$
+CREATE FUNCTION _check_flow(g _group, f _flow) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    given record;
+    patterns text[];
+    levels bigint;
 BEGIN
-    IF jsonb_typeof(priorities) <> 'object' OR priorities @? 'strict $.* ? (@.type() != "number" || @ != @.floor()
-                                                                           || @.abs() > 1000000000)' THEN
+    PERFORM walroute._check_count('tenant_segment', f.tenant_segment, 255);
+    IF jsonb_typeof(f.priorities) <> 'object'
+       OR f.priorities @? 'strict $.* ? (@.type() != "number" || @ != @.floor() || @.abs() > 1000000000)' THEN
         PERFORM walroute._refuse('priorities must be a JSON object of patterns, each with a whole number',
                                  'For example {"*.reset": 10, "*.newsletter": -1}. The numbers may have nine digits.');
     END IF;
-    SELECT array_agg(key) AS patterns, count(DISTINCT value) AS levels INTO given FROM jsonb_each(priorities);
-    IF given.levels > 16 THEN
-        PERFORM walroute._refuse(format('priorities has %s levels, and the limit is 16', given.levels));
-    ELSIF cardinality(given.patterns) > 1000 THEN
-        PERFORM walroute._refuse(format('%s patterns are over the limit of 1000 for priorities',
-                                        cardinality(given.patterns)), 'Use wildcards.', '54000');
+    SELECT array_agg(key), count(DISTINCT value) INTO patterns, levels FROM jsonb_each(f.priorities);
+    IF levels > 16 THEN
+        PERFORM walroute._refuse(format('priorities has %s levels, and the limit is 16', levels));
+    ELSIF cardinality(patterns) > 1000 THEN
+        PERFORM walroute._refuse(format('%s patterns are over the limit of 1000 for priorities', cardinality(patterns)),
+                                 'Use wildcards.', '54000');
+    ELSIF patterns IS NOT NULL THEN
+        PERFORM walroute._pattern_set(patterns, f.syntax);
     END IF;
-    PERFORM walroute._pattern_set(given.patterns, syntax);
-END
-$$;
 
-CREATE FUNCTION _check_flow(g _group, f _flow) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM walroute._check_count('tenant_segment', f.tenant_segment, 255), walroute._check_priorities(f.priorities, f.syntax),
-            walroute._check_count('max_in_flight', f.max_in_flight),
+    PERFORM walroute._check_count('max_in_flight', f.max_in_flight),
             walroute._check_count('max_in_flight_per_tenant', f.max_in_flight_per_tenant),
             walroute._check_count('rate', f.rate), walroute._check_count('rate_per_tenant', f.rate_per_tenant),
             walroute._check_given('rate_period', f.rate_period IS NOT NULL),

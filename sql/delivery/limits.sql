@@ -98,29 +98,13 @@ BEGIN
 END
 $$;
 
--- Ends the attempts of the group's expired leases, as _lock_due_rows would on coming to them.
-CREATE FUNCTION _end_expired_leases(g _group, moment timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    l walroute._lease;
-BEGIN
-    FOR l IN SELECT * FROM walroute._lease WHERE group_id = g.id AND expires_at <= moment
-             ORDER BY expires_at FOR UPDATE SKIP LOCKED LOOP
-        PERFORM walroute._spill(l, l.seqs);
-        PERFORM walroute._conclude(g, array_agg(seq), CASE WHEN kills THEN 'dead' ELSE 'retrying' END, 'lease expired', '0')
-        FROM (SELECT seq, alone AND attempt >= g.max_attempts AS kills FROM walroute._delivery
-              WHERE lease_id = l.id FOR UPDATE) d GROUP BY kills;
-        DELETE FROM walroute._lease WHERE id = l.id;
-    END LOOP;
-END
-$$;
-
 -- _take for a group that has a flow. Whoever is in its way may keep a transaction open, so it waits only briefly.
 CREATE FUNCTION _take_in_flow(s _stream, g _group, wanted integer, duration interval, holder text) RETURNS _taken
 LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     f walroute._flow;
+    l walroute._lease;
     room bigint;
     served record;
     taken walroute._taken;
@@ -133,7 +117,15 @@ BEGIN
         RETURN NULL;
     END IF;
     moment := clock_timestamp();
-    PERFORM walroute._end_expired_leases(g, moment);
+    -- The attempts of expired leases end, as they would when _lock_due_rows came to them.
+    FOR l IN SELECT * FROM walroute._lease WHERE group_id = g.id AND expires_at <= moment
+             ORDER BY expires_at FOR UPDATE SKIP LOCKED LOOP
+        PERFORM walroute._spill(l, l.seqs);
+        PERFORM walroute._conclude(g, array_agg(seq), CASE WHEN kills THEN 'dead' ELSE 'retrying' END, 'lease expired', '0')
+        FROM (SELECT seq, alone AND attempt >= g.max_attempts AS kills FROM walroute._delivery
+              WHERE lease_id = l.id FOR UPDATE) d GROUP BY kills;
+        DELETE FROM walroute._lease WHERE id = l.id;
+    END LOOP;
     room := (walroute._room_in_group(f, moment)).room;
     IF room <= 0 THEN
         NULL;
