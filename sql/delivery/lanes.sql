@@ -67,28 +67,43 @@ BEGIN
 END
 $$;
 
--- Parks a batch of due rows in their lanes.
-CREATE FUNCTION _admit_rows(f _flow, moment timestamptz) RETURNS _flow
+-- Brings the lanes up to date, a batch at a time. They cannot be served until every due row is in its lane, or a later
+-- run would pass it. With priorities so must every run be, since the last may be the most urgent.
+CREATE FUNCTION _fill_lanes(s _stream, g _group, INOUT f _flow, moment timestamptz, OUT can_serve boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     batch record;
+    effort integer := 0;
 BEGIN
-    WITH parked AS (
-        UPDATE walroute._delivery SET status = 'parked', tenant = coalesce(tenant, ''), priority = coalesce(priority, 0)
-        WHERE ctid = ANY (ARRAY(SELECT place FROM walroute._due_rows(f.group_id, false, moment)
-                                WHERE status || '' <> 'leased' LIMIT 1000))
-          AND status || '' IN ('ready', 'delayed', 'retrying')   -- unless skip has got in first
-        RETURNING seq, tenant, priority)
-    SELECT array_agg(tenant ORDER BY seq) AS tenants, array_agg(priority ORDER BY seq) AS priorities INTO batch FROM parked;
-    f.fronts := walroute._open_lanes(f, batch.tenants, batch.priorities);
-    RETURN f;
-END
-$$;
+    can_serve := false;
+    LOOP
+        IF EXISTS (SELECT FROM walroute._due_rows(g.id, false, moment) WHERE status || '' <> 'leased') THEN
+            IF effort > 0 AND walroute._has_done_its_share(effort, moment) THEN
+                RETURN;
+            END IF;
+            WITH parked AS (
+                UPDATE walroute._delivery
+                SET status = 'parked', tenant = coalesce(tenant, ''), priority = coalesce(priority, 0)
+                WHERE ctid = ANY (ARRAY(SELECT place FROM walroute._due_rows(f.group_id, false, moment)
+                                        WHERE status || '' <> 'leased' LIMIT 1000))
+                  AND status || '' IN ('ready', 'delayed', 'retrying')   -- unless skip has got in first
+                RETURNING seq, tenant, priority)
+            SELECT array_agg(tenant ORDER BY seq) AS tenants, array_agg(priority ORDER BY seq) AS priorities
+            INTO batch FROM parked;
+            f.fronts := walroute._open_lanes(f, batch.tenants, batch.priorities);
+        ELSIF (SELECT true FROM walroute._run WHERE group_id = g.id AND seq >= f.seen_seq ORDER BY seq LIMIT 1) THEN
+            IF effort > 0 AND walroute._has_done_its_share(effort, moment) THEN
+                EXIT WHEN f.priorities IS NULL;
+                RETURN;
+            END IF;
+            f := walroute._admit_runs(s, g, f);
+        ELSE
+            EXIT;
+        END IF;
+        effort := effort + 1000;
+    END LOOP;
 
--- Lets lanes back into the rotation: those whose time has come, and those of tenants that have a place again.
-CREATE FUNCTION _release_lanes(f _flow, moment timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
+    -- Held lanes come back into the rotation: those of tenants that have a place again, and those whose time has come.
     WITH note AS (DELETE FROM walroute._freed_key WHERE group_id = f.group_id RETURNING message_key AS tenant)
     UPDATE walroute._lane SET held_until = NULL, turn = DEFAULT WHERE ctid = ANY (ARRAY(
         SELECT l.ctid FROM note, LATERAL (SELECT ctid FROM walroute._lane
@@ -97,6 +112,7 @@ BEGIN
         UNION ALL
         SELECT ctid FROM walroute._lane
         WHERE group_id + 0 = f.group_id AND held_until < 'infinity' AND held_until <= moment));
+    can_serve := true;
 END
 $$;
 
@@ -225,6 +241,7 @@ CREATE FUNCTION _gather_from_lanes(s _stream, g _group, INOUT f _flow, l _lease,
 LANGUAGE plpgsql AS $$
 DECLARE
     moment constant timestamptz := clock_timestamp();
+    filled constant record := walroute._fill_lanes(s, g, f, moment);
     level record;
     lanes walroute._lane[];
     offers walroute._offer[];
@@ -232,28 +249,10 @@ DECLARE
     isolated integer;
     effort integer := 0;
 BEGIN
-    -- Every row must be in its lane first, or a later run would pass it. With priorities so must every run, since the last
-    -- may be the most urgent.
-    LOOP
-        IF EXISTS (SELECT FROM walroute._due_rows(g.id, false, moment) WHERE status || '' <> 'leased') THEN
-            IF effort > 0 AND walroute._has_done_its_share(effort, moment) THEN
-                RETURN;
-            END IF;
-            f := walroute._admit_rows(f, moment);
-        ELSIF (SELECT true FROM walroute._run WHERE group_id = g.id AND seq >= f.seen_seq ORDER BY seq LIMIT 1) THEN
-            IF effort > 0 AND walroute._has_done_its_share(effort, moment) THEN
-                EXIT WHEN f.priorities IS NULL;
-                RETURN;
-            END IF;
-            f := walroute._admit_runs(s, g, f);
-        ELSE
-            EXIT;
-        END IF;
-        effort := effort + 1000;
-    END LOOP;
-    effort := 0;
-    PERFORM walroute._release_lanes(f, moment);
-
+    f := filled.f;
+    IF NOT filled.can_serve THEN
+        RETURN;
+    END IF;
     FOR level IN SELECT * FROM walroute._open_levels(f) LOOP
         LOOP
             lanes := ARRAY(SELECT x FROM walroute._lane x
