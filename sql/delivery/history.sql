@@ -36,6 +36,16 @@ RETURN coalesce((SELECT c.position FROM _routing_change c
                                ORDER BY later.group_id, later.change_id LIMIT 1)),
                 _next_position(h.stream_id));
 
+-- Where the job has had about `most` messages to look at, from `from_position` on. That may be past its change. A
+-- selective job's page may span any number of positions.
+CREATE FUNCTION _end_of_page(job bigint, from_position bigint, most integer) RETURNS bigint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+RETURN least(greatest(from_position, (SELECT ids_position FROM _narrowing WHERE change_id = job)) + most,
+             (SELECT (b.block + 1) * _block_length()
+              FROM (SELECT block, sum(cardinality(ids)) OVER (ORDER BY block ROWS UNBOUNDED PRECEDING) FROM _chosen
+                    WHERE change_id = job AND block >= from_position / _block_length() ORDER BY block) b(block, messages)
+              WHERE b.messages >= most LIMIT 1));
+
 -- The job's next `budget` messages or so, with the change whose set holds for all of them. What came before
 -- the job's own change is routed under that; what came after, under the set of its time. The first part goes by
 -- the newest flow, so that one which is set just after a group is made sorts that group's history too.
@@ -48,7 +58,7 @@ DECLARE
         h.next_position, (SELECT min(o.position) FROM walroute._commit_order o WHERE o.stream_id = h.stream_id),
         CASE WHEN NOT EXISTS (SELECT FROM walroute._group g WHERE g.id = h.group_id) THEN job_end END));
     as_of bigint := h.change_id;
-    stop bigint := least(walroute._stop_after(h.change_id, start, budget), asked_at, job_end);
+    stop bigint := least(walroute._end_of_page(h.change_id, start, budget), asked_at, job_end);
     stretch walroute._stretch;
 BEGIN
     IF (start < asked_at) IS NOT TRUE THEN
@@ -71,11 +81,6 @@ BEGIN
     RETURN stretch;
 END
 $$;
-
--- Where a page of about `most` messages ends in a stretch. A selective job's may span any number of positions.
-CREATE FUNCTION _end_of_page(job bigint, from_position bigint, most integer) RETURNS bigint
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
-RETURN _stop_after(job, from_position, most);
 
 -- False if retention is at work on the stream.
 CREATE FUNCTION _shut_out_retention(of_stream integer) RETURNS boolean

@@ -62,30 +62,6 @@ BEGIN
 END
 $$;
 
--- For a change with history that has just got its place. One that has nothing to deliver from before it needs no job.
-CREATE FUNCTION _add_job(c _routing_change) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    start bigint;
-BEGIN
-    UPDATE walroute._narrowing n
-    SET ids_position = least(c.position, (
-        SELECT min(o.position) FROM (SELECT x.position FROM walroute._commit_order x
-                                     WHERE x.stream_id = c.stream_id AND x.high_id >= lower(n.ids)
-                                       AND n.ids && ANY (x.id_ranges)
-                                     OFFSET 0) o))   -- keeps the planner from scanning the stream by position
-    WHERE n.change_id = c.id RETURNING n.ids_position INTO start;
-    start := least(coalesce(start, 0),
-                   (SELECT x.positions[1] FROM walroute._chosen x WHERE x.change_id = c.id ORDER BY x.block LIMIT 1));
-    IF start < c.position THEN
-        INSERT INTO walroute._history (change_id, stream_id, group_id, next_position)
-        VALUES (c.id, c.stream_id, c.group_id, start);
-    ELSE
-        PERFORM walroute._drop_selection(c.id);
-    END IF;
-END
-$$;
-
 -- Gives a change its place: after all that has been written for its stream. Returns the patterns
 -- that it removes, then those that it adds.
 CREATE FUNCTION _apply_change(change_id bigint)
@@ -93,6 +69,7 @@ RETURNS TABLE (group_id integer, syntax text, pattern text, added boolean)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     c walroute._routing_change;
+    start bigint;
 BEGIN
     PERFORM walroute._stop_for_restore(NOT walroute._is_adopted());
     UPDATE walroute._routing_change x SET position = walroute._next_position(x.stream_id)
@@ -105,8 +82,24 @@ BEGIN
     ELSIF c.kind = 'drop_group' THEN
         DELETE FROM walroute._history h WHERE h.group_id = c.group_id;
     END IF;
+
+    -- History needs a job, unless there is nothing to deliver from before the change.
     IF c.history THEN
-        PERFORM walroute._add_job(c);
+        UPDATE walroute._narrowing n
+        SET ids_position = least(c.position, (
+            SELECT min(o.position) FROM (SELECT x.position FROM walroute._commit_order x
+                                         WHERE x.stream_id = c.stream_id AND x.high_id >= lower(n.ids)
+                                           AND n.ids && ANY (x.id_ranges)
+                                         OFFSET 0) o))   -- keeps the planner from scanning the stream by position
+        WHERE n.change_id = c.id RETURNING n.ids_position INTO start;
+        start := least(coalesce(start, 0),
+                       (SELECT x.positions[1] FROM walroute._chosen x WHERE x.change_id = c.id ORDER BY x.block LIMIT 1));
+        IF start < c.position THEN
+            INSERT INTO walroute._history (change_id, stream_id, group_id, next_position)
+            VALUES (c.id, c.stream_id, c.group_id, start);
+        ELSE
+            PERFORM walroute._drop_selection(c.id);
+        END IF;
     END IF;
 
     IF c.kind IN ('declare', 'drop_group') THEN

@@ -60,15 +60,6 @@ EXCEPTION WHEN no_data_found THEN
 END
 $$;
 
-CREATE FUNCTION _note_slow(of_group integer, filter jsonpath, timed_out boolean) RETURNS void
-LANGUAGE sql BEGIN ATOMIC
-    INSERT INTO _slow_filter AS old (group_id, digest, seen_at, timed_out_at)
-    SELECT id, _filter_digest(_note_slow.filter), clock_timestamp(), CASE WHEN timed_out THEN clock_timestamp() END
-    FROM _group WHERE id = of_group
-    ON CONFLICT (group_id, digest) DO UPDATE
-    SET seen_at = excluded.seen_at, timed_out_at = coalesce(excluded.timed_out_at, old.timed_out_at);
-END;
-
 -- Tests one message. Besides 1 and 0, t says that the filter itself had run for `allowed_ms` when the statement was
 -- cancelled, and ? that it had not: so neither a wait nor someone's cancel is held against it.
 CREATE FUNCTION _time_filter(of_stream integer, filter_id bigint, message_id bigint, allowed_ms integer,
@@ -85,7 +76,11 @@ EXCEPTION WHEN query_canceled THEN
     IF (clock_timestamp() - began >= allowed_ms * interval '1 ms') IS NOT TRUE THEN
         RETURN '?';
     END IF;
-    PERFORM walroute._note_slow(input.of_group, input.filter, last_try);
+    INSERT INTO walroute._slow_filter AS was (group_id, digest, seen_at, timed_out_at)
+    SELECT id, walroute._filter_digest(input.filter), clock_timestamp(), CASE WHEN last_try THEN clock_timestamp() END
+    FROM walroute._group WHERE id = input.of_group
+    ON CONFLICT (group_id, digest) DO UPDATE
+    SET seen_at = excluded.seen_at, timed_out_at = coalesce(excluded.timed_out_at, was.timed_out_at);
     RETURN 't';
 END
 $$;

@@ -38,15 +38,6 @@ LANGUAGE sql BEGIN ATOMIC
     DELETE FROM _chosen WHERE change_id = job;
 END;
 
--- Where the job has had about `most` messages to look at, from `start` on. That may be past its change.
-CREATE FUNCTION _stop_after(job bigint, start bigint, most integer) RETURNS bigint
-LANGUAGE sql STABLE
-RETURN least(greatest(start, (SELECT ids_position FROM _narrowing WHERE change_id = job)) + most,
-             (SELECT (b.block + 1) * _block_length()
-              FROM (SELECT block, sum(cardinality(ids)) OVER (ORDER BY block ROWS UNBOUNDED PRECEDING) FROM _chosen
-                    WHERE change_id = job AND block >= start / _block_length() ORDER BY block) b(block, messages)
-              WHERE b.messages >= most LIMIT 1));
-
 -- What _placed_ids returns, for only those that the job wants.
 CREATE FUNCTION _selected_ids(n _narrowing, of_stream integer, from_position bigint, to_position bigint,
                               OUT ids bigint[], OUT places bigint[])
