@@ -17,24 +17,6 @@ BEGIN
 END
 $$;
 
--- Removes what has lost its role, its stream or its group, and the types that a dump without data brought.
-CREATE FUNCTION _sweep_grants() RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    stray regtype;
-BEGIN
-    PERFORM walroute._delete_grants(ARRAY(
-        SELECT a.token FROM walroute._access a
-        WHERE a.token NOT IN (SELECT token FROM walroute._grant) OR a.stream_id NOT IN (SELECT id FROM walroute._stream)
-           OR a.group_id IS NOT NULL AND NOT EXISTS (SELECT FROM walroute._group g WHERE g.id = a.group_id)));
-    FOR stray IN SELECT oid FROM pg_type
-                 WHERE typnamespace = 'walroute_views'::regnamespace AND typtype = 'e'
-                   AND starts_with(typname, 'grant_') AND typname::text NOT IN (SELECT token FROM walroute._access) LOOP
-        EXECUTE format('DROP TYPE %s', stray);
-    END LOOP;
-END
-$$;
-
 -- Checks the arguments of both calls, takes their locks, and finds the grant if it is there.
 CREATE FUNCTION _find_grant(grantee regrole, privilege text, stream text, consumer_group text,
                             OUT s _stream, OUT g _group, OUT tokens text[])
@@ -143,6 +125,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target constant record := walroute._find_grant(grantee, privilege, stream, consumer_group);
     new_token constant text := 'grant_' || replace(gen_random_uuid()::text, '-', '');
+    stray regtype;
 BEGIN
     IF NOT walroute._has_shared() THEN
         PERFORM walroute._begin_sharing(grantee, privilege, consumer_group IS NOT NULL);
@@ -157,7 +140,18 @@ BEGIN
     IF consumer_group IS NOT NULL AND NOT FOUND THEN
         PERFORM walroute._refuse_unknown_group(target.s, consumer_group);
     END IF;
-    PERFORM walroute._sweep_grants();
+
+    -- Sweep the grants that have lost their role, stream or group, and the types that a dump without data brought.
+    PERFORM walroute._delete_grants(ARRAY(
+        SELECT a.token FROM walroute._access a
+        WHERE a.token NOT IN (SELECT token FROM walroute._grant) OR a.stream_id NOT IN (SELECT id FROM walroute._stream)
+           OR a.group_id IS NOT NULL AND NOT EXISTS (SELECT FROM walroute._group g WHERE g.id = a.group_id)));
+    FOR stray IN SELECT oid FROM pg_type
+                 WHERE typnamespace = 'walroute_views'::regnamespace AND typtype = 'e'
+                   AND starts_with(typname, 'grant_') AND typname::text NOT IN (SELECT token FROM walroute._access) LOOP
+        EXECUTE format('DROP TYPE %s', stray);
+    END LOOP;
+
     PERFORM walroute._warn(format('role %s is not a member of walroute_user', grantee),
                            format('To let it call walroute itself, run: GRANT walroute_user TO %s;', grantee))
     WHERE NOT walroute._serves_users(grantee);

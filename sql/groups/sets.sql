@@ -68,10 +68,14 @@ LANGUAGE sql IMMUTABLE RETURN g.takes_all AND g.filter IS NULL AND g.schema_vers
 CREATE FUNCTION _install(g _group, patterns text[]) RETURNS bigint
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    missed int8multirange := walroute._end_wait(g, patterns);
-    change_id bigint := walroute._log_change(
-        g, 'declare', patterns, missed IS NOT NULL OR (g.declaration_id IS NULL AND g.start = 'beginning'));
+    missed int8multirange;   -- the ids to catch up on, if this set had to wait
+    change_id bigint;
 BEGIN
+    DELETE FROM walroute._waiting_set w WHERE group_id = g.id AND walroute._is_given_up(w);
+    DELETE FROM walroute._waiting_set WHERE group_id = g.id AND digest = walroute._set_digest(g, patterns)
+    RETURNING CASE WHEN g.catch_up THEN ids END INTO missed;
+    change_id := walroute._log_change(
+        g, 'declare', patterns, missed IS NOT NULL OR (g.declaration_id IS NULL AND g.start = 'beginning'));
     INSERT INTO walroute._narrowing (change_id, group_id, from_seq, ids)
     SELECT change_id, g.id, 0, missed WHERE missed IS NOT NULL;
     PERFORM walroute._warn(

@@ -38,11 +38,3 @@ BEGIN
     END IF;
 END
 $$;
-
--- For a set that is being installed. Returns the ids to catch up on; NULL if it did not wait, or without catch_up.
-CREATE FUNCTION _end_wait(g _group, patterns text[]) RETURNS int8multirange
-LANGUAGE sql BEGIN ATOMIC
-    DELETE FROM _waiting_set w WHERE group_id = g.id AND _is_given_up(w);
-    DELETE FROM _waiting_set WHERE group_id = g.id AND digest = _set_digest(g, patterns)
-    RETURNING CASE WHEN g.catch_up THEN ids END;
-END;
