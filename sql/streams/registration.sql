@@ -20,7 +20,7 @@ BEGIN
         EXIT WHEN to_regclass(walroute._log_name(s.id)) IS NULL;
     END LOOP;
     s.id_sequence := walroute._create_stream_tables(s.id);
-    PERFORM walroute._label_log(s.id, stream);
+    EXECUTE format('COMMENT ON TABLE %s IS %L', walroute._log_name(s.id), stream);   -- the decoder reads the name there
     EXECUTE format('INSERT INTO walroute._stream (id, name, id_sequence, created_at, tables_version, has_schema, %1$s)
                     SELECT $1, $2, $3, now(), 1, false, %1$s FROM jsonb_populate_record(NULL::walroute._stream, $4)',
                    walroute._setting_columns())
@@ -57,6 +57,8 @@ DECLARE
                delivery_log_mode, janitor_poll_rate, janitor_sweep_batch_size, janitor_cleanup_timeout,
                janitor_partial_sweep_grace_period, vacuum_poll_rate, vacuum_timeout) given));
     s walroute._stream;
+    stored walroute._stream;
+    wanted walroute._stream;
 BEGIN
     IF stream ~ '^#[0-9]+$' THEN
         s := walroute._lookup_stream(stream);
@@ -68,7 +70,17 @@ BEGIN
 
     s := walroute._ensure_stream(stream, settings);
     IF jsonb_populate_record(s, settings) IS DISTINCT FROM s THEN
-        PERFORM walroute._change_stream_settings(s.id, settings);
+        SELECT * INTO stored FROM walroute._stream WHERE id = s.id FOR NO KEY UPDATE;
+        wanted := jsonb_populate_record(stored, settings);
+        IF wanted.partition_size <> stored.partition_size THEN
+            PERFORM walroute._refuse(
+                format('stream "%s" has partition_size %s, not %s', stored.name, stored.partition_size, wanted.partition_size),
+                'partition_size is fixed at creation. Leave it out, or register another stream.', 'WR006');
+        ELSIF wanted IS DISTINCT FROM stored THEN
+            EXECUTE format('UPDATE walroute._stream SET (%1$s) = (SELECT %1$s FROM unnest($1)) WHERE id = $2',
+                           walroute._setting_columns()) USING ARRAY[wanted], s.id;
+            PERFORM walroute._warn_changed('stream', stored.name, to_jsonb(stored), to_jsonb(wanted));
+        END IF;
     END IF;
     RETURN (SELECT c FROM walroute.stream_config c WHERE c.id = s.id);
 END
@@ -88,7 +100,7 @@ BEGIN
                                  'Choose another name.', 'WR002');
     END IF;
     UPDATE walroute._stream SET name = new_name WHERE id = s.id;
-    PERFORM walroute._label_log(s.id, new_name);
+    EXECUTE format('COMMENT ON TABLE %s IS %L', walroute._log_name(s.id), new_name);   -- for the decoder
     RETURN (SELECT c FROM walroute.stream_config c WHERE c.id = s.id);
 END
 $$;

@@ -41,26 +41,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _change_stream_settings(stream_id integer, settings jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    stored walroute._stream;
-    s walroute._stream;
-BEGIN
-    SELECT * INTO stored FROM walroute._stream WHERE id = stream_id FOR NO KEY UPDATE;
-    s := jsonb_populate_record(stored, settings);
-    IF s.partition_size <> stored.partition_size THEN
-        PERFORM walroute._refuse(
-            format('stream "%s" has partition_size %s, not %s', s.name, stored.partition_size, s.partition_size),
-            'partition_size is fixed at creation. Leave it out, or register another stream.', 'WR006');
-    ELSIF s IS DISTINCT FROM stored THEN
-        EXECUTE format('UPDATE walroute._stream SET (%1$s) = (SELECT %1$s FROM unnest($1)) WHERE id = $2',
-                       walroute._setting_columns()) USING ARRAY[s], stream_id;
-        PERFORM walroute._warn_changed('stream', s.name, to_jsonb(stored), to_jsonb(s));
-    END IF;
-END
-$$;
-
 -- Each setting beside its default, for `walroute stream config get`.
 CREATE FUNCTION _stream_settings(stream text, only_key text DEFAULT NULL)
 RETURNS TABLE (stream_id integer, stream_name text, key text, value jsonb, default_value jsonb)
