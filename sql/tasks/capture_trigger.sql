@@ -134,31 +134,15 @@ BEGIN
 END
 $$;
 
+-- It fires for TRUNCATE, and for rows only by 0.2.0's trigger. A generated trigger's condition is always false.
+--
 -- No message could say which rows a partition had, so it may be truncated only with the whole table. That table's
 -- BEFORE trigger lists the partitions in a setting, from which each takes itself. AFTER triggers fire in any order.
-CREATE FUNCTION _check_truncated_with_parent(partition regclass) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    listed constant text[] := string_to_array(current_setting('walroute.truncated', true), ' ');
-BEGIN
-    IF partition::oid::text = ANY (listed) THEN
-        PERFORM set_config('walroute.truncated', array_to_string(array_remove(listed, partition::oid::text), ' '), true);
-        RETURN;
-    END IF;
-    PERFORM walroute._refuse(
-        format('table %s is a partition of %s, which is captured, and cannot be truncated alone', partition,
-               t.relation::regclass), 'Delete its rows, or truncate the whole table.', 'WR010')
-    FROM walroute._capture_trigger t
-    WHERE t.name = '!walroute_capture_truncate' AND t.enabled AND t.relation <> partition
-      AND t.relation IN (SELECT pg_partition_ancestors(partition));
-END
-$$;
-
--- It fires for TRUNCATE, and for rows only by 0.2.0's trigger. A generated trigger's condition is always false.
 CREATE FUNCTION _produce_change() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     event constant text := concat_ws(' ', TG_NAME, TG_WHEN, CASE TG_OP WHEN 'TRUNCATE' THEN TG_OP ELSE TG_LEVEL END);
+    listed text[];
     c walroute._capture;
     s walroute._stream;
 BEGIN
@@ -169,7 +153,17 @@ BEGIN
         PERFORM set_config('walroute.truncated', concat_ws(' ', current_setting('walroute.truncated', true),
                                                            array_to_string(walroute._leaves(TG_RELID)::oid[], ' ')), true);
     WHEN '!walroute_capture_partition AFTER TRUNCATE' THEN
-        PERFORM walroute._check_truncated_with_parent(TG_RELID);
+        listed := string_to_array(current_setting('walroute.truncated', true), ' ');
+        IF TG_RELID::text = ANY (listed) THEN
+            PERFORM set_config('walroute.truncated', array_to_string(array_remove(listed, TG_RELID::text), ' '), true);
+        ELSE
+            PERFORM walroute._refuse(
+                format('table %s is a partition of %s, which is captured, and cannot be truncated alone', TG_RELID::regclass,
+                       t.relation::regclass), 'Delete its rows, or truncate the whole table.', 'WR010')
+            FROM walroute._capture_trigger t
+            WHERE t.name = '!walroute_capture_truncate' AND t.enabled AND t.relation <> TG_RELID
+              AND t.relation IN (SELECT pg_partition_ancestors(TG_RELID));
+        END IF;
     WHEN '!walroute_capture_truncate AFTER TRUNCATE' THEN
         c := walroute._capture_behind(TG_RELID, TG_ARGV[0]);
         s := walroute._stream_by_id(c.stream_id);

@@ -182,7 +182,7 @@ BEGIN
             (SELECT 'OLD.tableoid = nullif(NEW.tableoid, 0) AND' FROM pg_class WHERE oid = source AND relkind = 'p'));
         PERFORM walroute._seal_capture(id);
     END IF;
-    FOR partition, timing IN   -- see _check_truncated_with_parent
+    FOR partition, timing IN   -- see _produce_change
         SELECT r.oid, CASE p.level WHEN 0 THEN 'BEFORE' ELSE 'AFTER' END
         FROM pg_partition_tree(source) p JOIN pg_class r ON r.oid = p.relid
         WHERE r.relkind = CASE p.level WHEN 0 THEN 'p' ELSE 'r' END::"char" AND NOT EXISTS (

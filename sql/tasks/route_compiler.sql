@@ -66,33 +66,34 @@ RETURN format('(SELECT generate_series(1, cardinality($1)) AS "#", unnest($1) AS
               CASE WHEN source.payload_type IS NULL THEN '(SELECT "#payload" AS payload)'
                    ELSE format('jsonb_populate_record(NULL::%s, "#payload")', source.payload_type) END);
 
+CREATE FUNCTION _most_output_bytes() RETURNS integer
+LANGUAGE sql IMMUTABLE RETURN 64 * 1024 * 1024;
+
 -- For each record that the condition keeps: its number, the new payload, the routing key, and any
 -- required field that is left NULL. OFFSET 0 has every assignment run, once, before the condition is tested.
 CREATE FUNCTION _route_sql(source _schema, target _schema, output_sql text, condition text, routing_key text)
 RETURNS text
-LANGUAGE sql STABLE BEGIN ATOMIC
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    query text;
+BEGIN
     SELECT format(E'SELECT "#", %s, (%s\n)::text, CASE %s END FROM %s, LATERAL (%s OFFSET 0) output WHERE (%s\n)',
                   CASE WHEN target.payload_type IS NULL THEN 'output.payload' ELSE 'to_jsonb(output.*)' END,
                   routing_key,
                   coalesce(string_agg(format('WHEN num_nulls(output.%1$I) = 1 THEN %1$L', o.name), ' '),
                            'WHEN false THEN '''''),
-                  _input_sql(source), output_sql, condition)
-    FROM unnest(_record_fields(target)) o WHERE o.required;
-END;
-
-CREATE FUNCTION _most_output_bytes() RETURNS integer
-LANGUAGE sql IMMUTABLE RETURN 64 * 1024 * 1024;
-
--- `query`, which fails with 54000 as soon as several records have made too much output. The route's function may
--- use nothing of ours, so it raises that by asking for a string that is too long.
-CREATE FUNCTION _bounded_sql(query text) RETURNS text
-LANGUAGE sql STABLE
-RETURN format('SELECT "#", "#out", "#key", "#unset"
-               FROM (SELECT *, sum(pg_column_size("#out") + coalesce(octet_length("#key"), 0))
-                                   OVER (ROWS UNBOUNDED PRECEDING) AS "#bytes"
-                     FROM (%s OFFSET 0) "#made"("#", "#out", "#key", "#unset")) "#counted"
-               WHERE CASE WHEN "#bytes" > %s AND cardinality($1) > 1 THEN repeat("#bytes"::text, 2147483647) <> ''''
-                          ELSE true END', query, _most_output_bytes());
+                  walroute._input_sql(source), output_sql, condition)
+    INTO query FROM unnest(walroute._record_fields(target)) o WHERE o.required;
+    -- It fails with 54000 as soon as several records have made too much output. The route's function may use nothing
+    -- of ours, so it raises that by asking for a string that is too long.
+    RETURN format('SELECT "#", "#out", "#key", "#unset"
+                   FROM (SELECT *, sum(pg_column_size("#out") + coalesce(octet_length("#key"), 0))
+                                       OVER (ROWS UNBOUNDED PRECEDING) AS "#bytes"
+                         FROM (%s OFFSET 0) "#made"("#", "#out", "#key", "#unset")) "#counted"
+                   WHERE CASE WHEN "#bytes" > %s AND cardinality($1) > 1 THEN repeat("#bytes"::text, 2147483647) <> ''''
+                              ELSE true END', query, walroute._most_output_bytes());
+END
+$$;
 
 -- The schemas that a route goes from and to, which the registry lock keeps as they are.
 CREATE FUNCTION _route_schemas(junction text, to_stream text, version integer, OUT source _schema, OUT target _schema)
@@ -168,6 +169,6 @@ BEGIN
     labels := labels || '{the condition, the routing key}';
     expressions := expressions || ARRAY[condition, routing_key];
     types := types || '{boolean, text}';
-    query := walroute._bounded_sql(walroute._route_sql(ends.source, ends.target, output_sql, condition, routing_key));
+    query := walroute._route_sql(ends.source, ends.target, output_sql, condition, routing_key);
 END
 $$;

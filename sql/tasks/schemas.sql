@@ -1,11 +1,17 @@
 -- Registering a schema, which a route may rely on.
 
--- Checks register_schema's arguments, and returns the row that they ask for.
-CREATE FUNCTION _given_schema(s _stream, payload_type regtype, schema_version integer, mode text,
-                              optional_fields text[]) RETURNS _schema
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION _type_was_dropped(of_stream integer, version integer) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM _schema_type
+               WHERE stream_id = of_stream AND schema_version = version AND payload_type IS NULL);
+
+CREATE FUNCTION register_schema(stream text, payload_type regtype, schema_version integer DEFAULT 1,
+                                mode text DEFAULT 'strict', optional_fields text[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    s walroute._stream := walroute._find_stream(stream);
     given walroute._schema;
+    stored walroute._schema;
 BEGIN
     PERFORM walroute._check_not_reserved(s.name), walroute._check_given('schema_version', schema_version IS NOT NULL),
             walroute._check_count('schema_version', schema_version), walroute._check_given('mode', mode IS NOT NULL),
@@ -24,23 +30,8 @@ BEGIN
                              'Name a nested field as outer.inner.')
     FROM unnest(optional_fields) f
     WHERE (jsonb_path_query_array(given.shape, 'strict $.**.optional.*', silent => true) ? f) IS NOT TRUE;
-    RETURN given;
-END
-$$;
 
-CREATE FUNCTION _type_was_dropped(of_stream integer, version integer) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM _schema_type
-               WHERE stream_id = of_stream AND schema_version = version AND payload_type IS NULL);
-
-CREATE FUNCTION register_schema(stream text, payload_type regtype, schema_version integer DEFAULT 1,
-                                mode text DEFAULT 'strict', optional_fields text[] DEFAULT '{}') RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    s walroute._stream := walroute._find_stream(stream);
-    given walroute._schema := walroute._given_schema(s, payload_type, schema_version, mode, optional_fields);
-    stored walroute._schema := walroute._schema_of(s.id, schema_version);
-BEGIN
+    stored := walroute._schema_of(s.id, schema_version);
     IF stored IS DISTINCT FROM given THEN
         PERFORM walroute._lock_registry();
         s := walroute._find_stream('#' || s.id);
