@@ -142,10 +142,18 @@ END
 $$;
 
 -- Stores that, so that it outlasts a dump and whatever undoes the sign. `mended` names what no longer holds.
-CREATE FUNCTION _note_drift(capture_id uuid, mended text[]) RETURNS void
+CREATE FUNCTION _note_drift(capture_id uuid, mended text[], unless_locked boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM walroute._capture WHERE id = capture_id FOR NO KEY UPDATE;   -- so the catalog is read after the row was
+    -- It locks first, so that the catalog is read after the row was.
+    IF unless_locked THEN
+        PERFORM FROM walroute._capture WHERE id = capture_id FOR NO KEY UPDATE SKIP LOCKED;
+    ELSE
+        PERFORM FROM walroute._capture WHERE id = capture_id FOR NO KEY UPDATE;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
     UPDATE walroute._capture c SET (shape, partitions, lost, stale) = (
         SELECT d.shape, d.partitions, CASE WHEN 'lost' <> ALL (mended) THEN d.lost END,
                CASE WHEN 'stale' <> ALL (mended) THEN d.stale END

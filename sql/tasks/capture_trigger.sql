@@ -176,8 +176,7 @@ BEGIN
         END IF;
         PERFORM walroute._append(s, '{"old": null, "new": null}', walroute._routing_key(c, TG_OP));
         IF NOT walroute._snapshot_is_fixed() THEN   -- every copy is right again
-            PERFORM walroute._note_drift(id, '{lost, stale}')
-            FROM (SELECT id FROM walroute._capture WHERE id = c.id FOR NO KEY UPDATE SKIP LOCKED) free;
+            PERFORM walroute._note_drift(c.id, '{lost, stale}', unless_locked => true);
         END IF;
     ELSE
         PERFORM walroute._refuse(

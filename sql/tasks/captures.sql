@@ -277,8 +277,7 @@ BEGIN
             CONTINUE;
         END IF;
         IF walroute._with_drift(c) IS DISTINCT FROM c THEN
-            PERFORM walroute._note_drift(id, '{}')
-            FROM (SELECT id FROM walroute._capture WHERE id = c.id FOR NO KEY UPDATE SKIP LOCKED) free;
+            PERFORM walroute._note_drift(c.id, '{}', unless_locked => true);
         END IF;
         PERFORM walroute._regenerate(c);
     END LOOP;
