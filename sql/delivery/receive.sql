@@ -116,7 +116,7 @@ DECLARE
     began timestamptz;
     effort integer;
 BEGIN
-    SELECT * INTO s FROM walroute._stream WHERE name = stream;
+    SELECT * INTO s FROM walroute._stream WHERE name = stream;   -- the usual case of _stream_of_group_for, without the calls
     IF NOT FOUND OR walroute._is_shared('walroute.receive(text, text, integer, interval, text)') THEN
         s := walroute._stream_of_group_for('receive', stream, consumer_group);
     END IF;

@@ -22,7 +22,8 @@ BEGIN
            coalesce(max(m.produced_at), '-infinity')
     FROM (SELECT id, produced_at FROM walroute._message   -- every message pays for this, and _messages_in costs far more
           WHERE stream_id = s.id AND id > surveyed AND id <= settled
-            AND (segment = -1 OR segment BETWEEN surveyed / s.partition_size AND settled / s.partition_size)
+            AND (segment = -1 OR segment BETWEEN walroute._segment(surveyed + 1, s.partition_size)
+                                             AND walroute._segment(settled, s.partition_size))
           ORDER BY id LIMIT size) m;
     RETURN true;
 END

@@ -30,7 +30,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s walroute._stream;
 BEGIN
-    SELECT * INTO s FROM walroute._stream WHERE name = stream;
+    SELECT * INTO s FROM walroute._stream WHERE name = stream;   -- the usual case of _stream_for, without the calls
     IF NOT FOUND
        OR walroute._is_shared('walroute.produce(text, jsonb, text, jsonb, text, text, int, bigint, timestamptz)') THEN
         s := walroute._stream_for('produce', stream);
