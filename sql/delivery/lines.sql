@@ -24,7 +24,7 @@ DECLARE
 BEGIN
     SELECT can_move INTO can_join FROM walroute._barrier_can_move(of_group);
     IF can_join IS NULL AND or_runs THEN
-        SELECT true INTO can_join FROM walroute._open_run WHERE group_id = of_group LIMIT 1;
+        SELECT has_one INTO can_join FROM walroute._has_open_run(of_group);
     END IF;
     IF can_join THEN   -- apart from the rest, which would be started up even where it is not run
         RETURN true;

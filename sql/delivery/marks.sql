@@ -1,6 +1,6 @@
 -- Marks, which spare receive the runs that are finished and the leases that are live. See _mark for what one says.
 
--- There is one for every group. A mark is written about every 16 runs, so no run from `unclaimed_from` on has been
+-- There is one for every group. A mark is written at least every 16 runs, so no run from `unclaimed_from` on has been
 -- touched, unless it was skipped or is in a lane.
 CREATE VIEW _newest_mark AS
 SELECT g.id AS group_id, coalesce(m.floor_seq, 0) AS floor_seq, coalesce(m.open_runs, '{}') AS open_runs,
@@ -23,6 +23,17 @@ SELECT m.group_id, r.seq, r.low_id, r.high_id, r.routed_at, r.claimed, r.message
 FROM _newest_mark m, _open_stretches(m.floor_seq, m.open_runs) x,
      LATERAL (SELECT * FROM _run WHERE group_id = m.group_id AND seq BETWEEN x.first AND x.last ORDER BY seq) r
 WHERE r.claimed < cardinality(r.message_ids);
+
+-- A row if the group has any. This starts up in half the time of the view, but reads past what is finished from the first
+-- run that the mark lists. So it is for groups that one session at a time claims from, whose marks seldom list any.
+CREATE FUNCTION _has_open_run(of_group integer) RETURNS TABLE (has_one boolean)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT true FROM _run
+    WHERE group_id = of_group AND claimed < cardinality(message_ids)
+      AND seq >= coalesce((SELECT least(floor_seq, open_runs[1]) FROM _mark WHERE group_id = of_group
+                           ORDER BY floor_seq DESC, quiet_until DESC LIMIT 1), 0)
+    ORDER BY seq LIMIT 1;
+END;
 
 -- Moves the group's floor up. `expiry` is that of a lease which the caller is about to write, if any.
 -- It is one statement, so another session's claim shows either as an open run or as a lease.

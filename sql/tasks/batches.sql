@@ -65,22 +65,23 @@ RETURN CASE WHEN pg_column_compression(value) IS NULL THEN coalesce(pg_column_si
 
 -- How many of the messages, in their order, stay under `most_bytes` with their headers. NULL if they all do.
 CREATE FUNCTION _count_fitting(s _stream, ids bigint[], most_bytes bigint) RETURNS integer
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan AS $$
+LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     spans int8range[] := ARRAY(SELECT unnest(range_agg(int8range(id, id + 1)))
                                FROM unnest(ids) WITH ORDINALITY u(id, n) GROUP BY id - n ORDER BY min(n));
-    first_segment bigint := walroute._segment((SELECT min(lower(span)) FROM unnest(spans) span), s.partition_size);
-    last_segment bigint := walroute._segment((SELECT max(upper(span)) FROM unnest(spans) span), s.partition_size);
+    m record;
+    fitting integer := 0;
 BEGIN
-    RETURN (SELECT n - 1 FROM (
-                SELECT row_number() OVER so_far, sum(m.bytes) OVER so_far FROM unnest(spans) span, LATERAL (
-                    SELECT walroute._size_in_batch(payload) + walroute._size_in_batch(headers)
-                    FROM (SELECT payload, headers FROM walroute._message
-                          WHERE stream_id = s.id AND (segment = -1 OR segment BETWEEN first_segment AND last_segment)
-                            AND id >= lower(span) AND id < upper(span) ORDER BY id
-                          OFFSET 0) in_order) m(bytes)   -- or a sort would measure them all first
-                WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) running(n, bytes)
-            WHERE bytes >= most_bytes LIMIT 1);
+    FOR m IN EXECUTE walroute._fetch_query(s, ids, spans, NULL) USING ids, NULL::integer[], spans, NULL::uuid LOOP
+        most_bytes := most_bytes - walroute._size_in_batch(m.payload) - walroute._size_in_batch(m.headers);
+        IF most_bytes <= 0 THEN
+            RETURN fitting;
+        END IF;
+        fitting := fitting + 1;
+    END LOOP;
+    RETURN NULL;
+EXCEPTION WHEN undefined_table THEN
+    RETURN NULL;   -- retention has just dropped the partition, so the messages are gone
 END
 $$;
 
@@ -141,12 +142,16 @@ BEGIN
         group_id := g.id;
         size := coalesce(batch.size, 0);
         wait_ms := batch.wait_ms;
-        retry_base_ms := date_part('epoch', CASE t.kind WHEN 'endpoint' THEN greatest(g.retry_base_delay, '1 ms')
-                                                        ELSE t.retry_base_delay END) * 1000;
-        retry_max_ms := date_part('epoch', CASE t.kind WHEN 'endpoint' THEN greatest(g.retry_max_delay, '1 ms')
-                                                       ELSE t.retry_max_delay END) * 1000;
-        next_ms := CASE WHEN next_at IS NOT NULL   -- the router's timers end at a day
-                        THEN ceil(date_part('epoch', least(next_at, now() + interval '12 hours') - now()) * 1000) END;
+        IF t.kind = 'endpoint' THEN
+            t.retry_base_delay := greatest(g.retry_base_delay, '1 ms');
+            t.retry_max_delay := greatest(g.retry_max_delay, '1 ms');
+        END IF;
+        retry_base_ms := date_part('epoch', t.retry_base_delay) * 1000;
+        retry_max_ms := date_part('epoch', t.retry_max_delay) * 1000;
+        next_ms := NULL;
+        IF next_at IS NOT NULL THEN   -- the router's timers end at a day
+            next_ms := ceil(date_part('epoch', least(next_at, now() + interval '12 hours') - now()) * 1000);
+        END IF;
         RETURN NEXT;
     END LOOP;
     IF t.draining THEN

@@ -75,8 +75,8 @@ $$;
 
 -- The front of the group's lease, or with `only_one` its first message. That is as much as fits `room` as text, which
 -- can be thousands of times the stored size. A first payload that does not fit is NULL unless `long_allowed`.
--- `lease_id` and `stream` are only in the first row; `held` counts the whole lease. It leaves out the messages that
--- the router has `under_way`, which are webhooks that are slow to be answered.
+-- `lease_id`, `stream` and `held`, which counts the whole lease, are only in the first row. It leaves out the messages
+-- that the router has `under_way`, which are webhooks that are slow to be answered.
 CREATE FUNCTION _lease_to_emit(of_group integer, most integer, by_key boolean, only_one boolean, room integer,
                                long_allowed boolean, as_text boolean, under_way bigint[] DEFAULT NULL)
 RETURNS TABLE (lease_id uuid, held integer, stream text, message_id bigint, delivery_id text, routing_key text,
@@ -102,7 +102,7 @@ BEGIN
           ORDER BY seq LIMIT CASE WHEN only_one THEN 1 END) h;
     IF ids IS NULL THEN
         RETURN;
-    ELSIF g.ordering = 'key' THEN
+    ELSIF g.ordering = 'key' AND cardinality(ids) > 1 THEN
         -- Those that have failed before are spread evenly among the rest. Side by side they would look like an outage.
         SELECT array_agg(id ORDER BY place, seq), array_agg(seq ORDER BY place, seq) INTO ids, seqs
         FROM (SELECT id, seq,
@@ -128,6 +128,7 @@ BEGIN
         delivery_id := prefix || seqs[n]::text || '_' || encode(timestamptz_send(produced_at), 'hex');
         RETURN NEXT;
         lease_id := NULL;
+        held := NULL;
         stream := NULL;
     END LOOP;
     IF n < cardinality(ids) THEN
@@ -152,7 +153,7 @@ BEGIN
                          WHERE group_id = of_group AND status IN ('ready', 'delayed', 'leased', 'retrying')
                          ORDER BY num_nonnulls(turn) LIMIT 1),   -- keeps the planner off the primary key
                         (SELECT false FROM walroute._delivery WHERE group_id = of_group AND status = 'parked' LIMIT 1),
-                        (SELECT false FROM walroute._open_run WHERE group_id = of_group LIMIT 1), true)
+                        (SELECT false FROM walroute._has_open_run(of_group)), true)
     ), dropped AS (
         DELETE FROM walroute._freed_key WHERE (TABLE idle) AND ctid = ANY (ARRAY(
             SELECT ctid FROM walroute._freed_key WHERE group_id = of_group FOR UPDATE SKIP LOCKED)))

@@ -27,22 +27,18 @@ BEGIN
     WITH taken AS (DELETE FROM walroute._task_change c RETURNING c.task_id) SELECT ARRAY(TABLE taken) INTO changed;
     RETURN QUERY
     SELECT u.id, t.xmin, t.kind, walroute._task_label(t.whole),
-           (SELECT e.failing FROM walroute._task_error e WHERE e.task_id = t.id), m.group_id,
-           (m.g).paused IS NOT TRUE AND t.disabled IS NULL AND (
-               t.draining OR (m.g).kind = 'draining'
-               OR (SELECT true FROM walroute._run r
-                   WHERE r.group_id = m.group_id AND r.seq >= least(m.floor_seq, m.open_runs[1])
-                     AND r.claimed < cardinality(r.message_ids) LIMIT 1)
-               OR (SELECT true FROM walroute._due_rows(m.group_id, false, u.until) LIMIT 1)
-               OR (m.ordering = 'key' AND walroute._lines_have_work(m.group_id, u.until, false))),
-           (m.g).paused IS NOT TRUE AND t.disabled IS NULL
-           AND ((SELECT true FROM walroute._kept_lease k WHERE k.group_id = m.group_id LIMIT 1)
-                OR (SELECT true FROM walroute._expired_leases(m.group_id, now()) LIMIT 1)),
+           (SELECT e.failing FROM walroute._task_error e WHERE e.task_id = t.id), g.id,
+           g.paused IS NOT TRUE AND t.disabled IS NULL AND (
+               t.draining OR g.kind = 'draining' OR (SELECT true FROM walroute._has_open_run(g.id))
+               OR (SELECT true FROM walroute._due_rows(g.id, false, u.until) LIMIT 1)
+               OR (g.ordering = 'key' AND walroute._lines_have_work(g.id, u.until, false))),
+           g.paused IS NOT TRUE AND t.disabled IS NULL
+           AND ((SELECT true FROM walroute._kept_lease k WHERE k.group_id = g.id LIMIT 1)
+                OR (SELECT true FROM walroute._expired_leases(g.id, now()) LIMIT 1)),
            u.n <= cardinality(changed), page[most]
     FROM (SELECT id, min(n), CASE WHEN most IS NULL OR min(n) <= cardinality(changed) THEN 'infinity' ELSE now() END
           FROM unnest(changed || page) WITH ORDINALITY every(id, n) GROUP BY id) u(id, n, until)
     LEFT JOIN LATERAL (SELECT x AS whole, x.xmin, x.* FROM walroute._task x WHERE x.id = u.id OFFSET 0) t ON true
-    LEFT JOIN LATERAL (SELECT x.* FROM walroute._newest_mark x JOIN walroute._group g ON g.id = x.group_id
-                       WHERE g.task_id = t.id OFFSET 0) m ON true;
+    LEFT JOIN LATERAL (SELECT x.* FROM walroute._group x WHERE x.task_id = t.id OFFSET 0) g ON true;
 END
 $$;
