@@ -74,7 +74,8 @@ BEGIN
     END IF;
     IF last_run IS NULL THEN
         RETURN NULL;
-    ELSIF last_run - floor_seq >= 16 * longest_run THEN
+    ELSIF last_run - floor_seq >= least(16 * longest_run, 192 * cardinality(claim.message_ids)) THEN
+        -- That is sooner for small claims, since each call reads past the leases that were taken from the floor on.
         -- The floor stays below the few runs that others have just now. To list those would cost every later call.
         PERFORM walroute._write_mark(of_group, coalesce(min(seq), last_run), expiry) FROM walroute._run
         WHERE group_id = of_group AND seq BETWEEN last_run - 4 * longest_run AND last_run AND claimed < cardinality(message_ids);

@@ -43,8 +43,8 @@ static bool caller_may_end(Call *call, const Row *lease)
 
 static Row *lock_live_lease(Call *call, Datum id, LockWaitPolicy wait)
 {
-    Cursor *found = cursor_open(table_to_write(call, &LEASES), &LEASES_BY_ID, ForwardScanDirection,
-                                WHERE(EQUAL(1, id)));
+    Cursor *found = cursor_open(table_to_remove_from(call, &LEASES), &LEASES_BY_ID,
+                                ForwardScanDirection, WHERE(EQUAL(1, id)));
     Row *lease = NULL;
 
     if (cursor_next(found) && is_live(&found->row) && caller_may_end(call, &found->row) &&
@@ -125,7 +125,7 @@ static bool is_first_attempt(const Row *row)
 static bool lock_chosen_rows(Ack *ack, int expected)
 {
     Cursor *rows =
-        cursor_open(table_to_write(ack->call, &DELIVERIES), &DELIVERIES_BY_LEASE,
+        cursor_open(table_to_remove_from(ack->call, &DELIVERIES), &DELIVERIES_BY_LEASE,
                     ForwardScanDirection, WHERE(EQUAL(1, ack->lease->fields[LEASE_ID].value)));
 
     for (; cursor_next(rows); expected--) {
@@ -173,26 +173,24 @@ static void remove_rows(const Ack *ack)
                                               [FREED_KEY] = row->fields[DELIVERY_KEY],
                                               [FREED_TURN] = row->fields[DELIVERY_TURN],
                                               [FREED_AT] = int64_field(now)}};
-        table_remove(table_to_write(ack->call, &DELIVERIES), row);
+        table_remove(table_to_remove_from(ack->call, &DELIVERIES), row);
     }
     table_add(table_to_write(ack->call, &FREED_KEYS), notes, count);
 }
 
-static void shrink_lease(const Ack *ack, int ended)
+static void shrink_lease(const Ack *ack, int left)
 {
-    Table *leases = table_to_write(ack->call, &LEASES);
     Row *lease = ack->lease;
-    int left = row_int32(lease, LEASE_HELD) - ended;
 
     if (left == 0) {
-        table_remove(leases, lease);
+        table_remove(table_to_remove_from(ack->call, &LEASES), lease);
         return;
     }
     lease->fields[LEASE_HELD] = int32_field(left);
     lease->fields[LEASE_SEQS] = numbers_to_ranges(&ack->seqs_left);
     if (ack->seqs_left.count == 0)
         lease->fields[LEASE_FIRST_RUN] = NO_FIELD;
-    table_replace(leases, lease);
+    table_replace(table_to_write(ack->call, &LEASES), lease);
 }
 
 bool try_ack(Call *call, Datum *result)
@@ -209,6 +207,7 @@ bool try_ack(Call *call, Datum *result)
         chosen = numbers_of_array(argument(call, MESSAGE_IDS).value);
         numbers_sort_distinct(&chosen);
         ack.chosen = &chosen;
+        table_to_write(call, &LEASES); /* some may be left */
     }
     is_whole = !ack.chosen && row_bool(ack.lease, LEASE_PLAIN);
     if (!(is_whole || sift(&ack)) || !call_begin_writing(call))
@@ -217,7 +216,7 @@ bool try_ack(Call *call, Datum *result)
                      : ack.seqs.count - ack.seqs_left.count + list_length(ack.rows);
     if (ack.rows)
         remove_rows(&ack);
-    shrink_lease(&ack, ended);
+    shrink_lease(&ack, row_int32(ack.lease, LEASE_HELD) - ended);
     *result = Int32GetDatum(ended);
     return true;
 }

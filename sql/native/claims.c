@@ -4,6 +4,7 @@
 #include "utils/timestamp.h"
 
 #define RUNS_A_MARK 16
+#define CLAIMS_A_MARK 192
 #define RUNS_NEARBY 4
 
 static Mark best_mark(Call *call, int32 group_id)
@@ -132,6 +133,7 @@ static bool lock_run(Claim *claim, Cursor *runs)
         call_give_up(claim->call);
         return false;
     }
+    table_to_write(claim->call, &RUNS);
     if (!cursor_lock(runs, LockTupleNoKeyExclusive, LockWaitSkip) || !is_open(&runs->row))
         return false;
     claim->runs = lappend(claim->runs, table_copy_row(runs->table, &runs->row));
@@ -192,7 +194,8 @@ static int64 last_run(const Claim *claim)
 static bool mark_is_due(const Claim *claim)
 {
     return claim->runs &&
-           last_run(claim) - claim->mark.floor_seq >= (int64)RUNS_A_MARK * claim->longest_run;
+           last_run(claim) - claim->mark.floor_seq >= Min((int64)RUNS_A_MARK * claim->longest_run,
+                                                          (int64)CLAIMS_A_MARK * claim->seqs.count);
 }
 
 /* As in _claim_runs. */

@@ -8,6 +8,7 @@
 #include "catalog/pg_am_d.h"
 #include "catalog/pg_index.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -195,8 +196,10 @@ bool cursor_lock(Cursor *cursor, LockTupleMode mode, LockWaitPolicy policy)
     ItemPointerData place = cursor->row.place;
     TM_FailureData failure = {0};
 
-    if (!table_to_write(table->call, table->layout)->target || table->call->unfit)
+    if (table->call->unfit)
         return false;
+    if (!table->may_remove)
+        LockRelationOid(table->id, RowShareLock);
     /* The lock's fetch replaces the slot's tuple, and leaves it unusable if it fails. */
     ExecClearTuple(cursor->slot);
     if (table_tuple_lock(table->relation, &place, table->call->snapshot, cursor->slot,

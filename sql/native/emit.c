@@ -5,13 +5,15 @@
 #include "attempts.h"
 
 #include "access/xact.h"
-#include "catalog/pg_collation_d.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"
 #include "utils/jsonb.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "fetch.h"
 #include "lines.h"
 
@@ -125,7 +127,7 @@ static void put_result(Emitting *emitting, const Row *message, int n)
     Field payload = payload_text(emitting, message->fields[MESSAGE_PAYLOAD], &is_json);
     const Field fields[lengthof(result_types)] = {
         n == 0 ? taking->lease_id : NO_FIELD,
-        int32_field(emitting->seqs->count),
+        n == 0 ? int32_field(emitting->seqs->count) : NO_FIELD,
         n == 0 ? taking->stream.name : NO_FIELD,
         message->fields[MESSAGE_ID],
         delivery_id(emitting, emitting->seqs->items[n], row_int64(message, MESSAGE_PRODUCED_AT)),
@@ -161,14 +163,42 @@ static bool call_is_plain(const Call *call)
            DatumGetInt32(argument(call, MOST).value) >= 1;
 }
 
-/* It locks the task, and so comes before the call's snapshot. */
-static const char *begin_emitting(const Call *call)
+/* As _group_to_emit. What is read afterwards is no older than the lock. */
+static bool lock_task(Call *call, int32 id)
 {
-    static const Oid arguments[] = {INT4OID};
+    Cursor *task = cursor_open(table_to_read(call, &TASKS), &TASKS_BY_ID, ForwardScanDirection,
+                               WHERE(EQUAL(1, Int32GetDatum(id))));
+    bool locked = cursor_next(task) && !task->row.fields[TASK_DISABLED].given &&
+                  cursor_lock(task, LockTupleNoKeyExclusive, LockWaitSkip) && !task->changed;
 
-    return TextDatumGetCString(OidFunctionCall1Coll(
-        call_find_function(call, "_begin_emitting", 1, arguments, TEXTOID, false),
-        DEFAULT_COLLATION_OID, argument(call, GROUP).value));
+    cursor_close(task);
+    call_drop_snapshot(call);
+    return locked;
+}
+
+static bool has_kept_lease(const Taking *taking)
+{
+    return first_row(table_to_read(taking->call, &LEASES), &LEASES_BY_EXPIRY,
+                     WHERE(EQUAL(1, Int32GetDatum(taking->group.id)),
+                           AFTER(2, TimestampTzGetDatum(GetCurrentTimestamp() + KEPT_FOR / 2)))) !=
+           NULL;
+}
+
+/* As _delivery_id_prefix. */
+static const char *id_prefix_of(const ConsumerGroup *group)
+{
+    StringInfoData bytes;
+    const bytea *hash;
+    char digits[12];
+
+    pq_begintypsend(&bytes);
+    pq_sendint32(&bytes, group->id);
+    pq_sendint64(&bytes, group->created_at);
+    pq_sendint32(&bytes, MyDatabaseId);
+    hash =
+        DatumGetByteaPP(DirectFunctionCall1(sha256_bytea, PointerGetDatum(pq_endtypsend(&bytes))));
+    hex_encode(VARDATA_ANY(hash), sizeof(digits) / 2, digits);
+    return psprintf("wr_%.*s_", (int)sizeof(digits), digits);
 }
 
 /*
@@ -190,6 +220,7 @@ static bool read_messages(Taking *taking, const Numbers *ids, const Numbers *seq
     Emitting *emitting = (Emitting *)taking;
 
     keep_memory_between_batches();
+    emitting->id_prefix = id_prefix_of(&taking->group);
     emitting->seqs = seqs;
     emitting->scratch =
         AllocSetContextCreate(CurrentMemoryContext, "walroute message", ALLOCSET_DEFAULT_SIZES);
@@ -199,14 +230,13 @@ static bool read_messages(Taking *taking, const Numbers *ids, const Numbers *seq
     return fetch_messages(taking->call, &taking->stream, ids->items, ids->count, visit, emitting);
 }
 
-static bool find_plain_group(Emitting *emitting)
+static bool find_plain_group(Taking *taking)
 {
-    Taking *taking = &emitting->taking;
     Call *call = taking->call;
+    int32 id = DatumGetInt32(argument(call, GROUP).value);
 
-    emitting->id_prefix = begin_emitting(call);
-    return *emitting->id_prefix &&
-           group_by_id(call, DatumGetInt32(argument(call, GROUP).value), &taking->group) &&
+    return group_by_id(call, id, &taking->group) && lock_task(call, taking->group.task_id) &&
+           group_by_id(call, id, &taking->group) && !has_kept_lease(taking) &&
            taking->group.is_ordered == DatumGetBool(argument(call, BY_KEY).value) &&
            !taking->group.is_paused && !taking->group.has_flow &&
            stream_by_id(call, taking->group.stream_id, &taking->stream);
@@ -219,7 +249,7 @@ static bool take(Taking *taking)
 
     taking->read = read_messages;
     if (taking->group.is_ordered)
-        return !taking_has_due_rows(taking, true, GetCurrentTimestamp()) && take_from_lines(taking);
+        return !lines_have_due_rows(taking, GetCurrentTimestamp()) && take_from_lines(taking);
     return taking_claim(taking, &claim) && read_messages(taking, &claim.message_ids, &claim.seqs) &&
            taking_keep_claim(taking, &claim);
 }
@@ -232,7 +262,8 @@ bool try_lease_to_emit(Call *call, Datum *result)
         .room = DatumGetInt32(argument(call, ROOM).value),
         .as_text = DatumGetBool(argument(call, AS_TEXT).value)};
 
-    if (!call_is_plain(call) || !results_are_wanted(&results) || !find_plain_group(&emitting))
+    if (!call_is_plain(call) || !results_are_wanted(&results) ||
+        !find_plain_group(&emitting.taking))
         return false;
     *result = (Datum)0;
     return results_end(&results, take(&emitting.taking));

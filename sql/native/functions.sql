@@ -15,17 +15,6 @@ BEGIN
 END
 $$;
 
--- Locks an emitter's task. Returns the start of its ids if the group is due a new lease, and else ''.
-CREATE FUNCTION _begin_emitting(of_group integer) RETURNS text
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-    g walroute._group := walroute._group_to_emit(of_group);
-BEGIN
-    RETURN CASE WHEN g.id IS NULL OR walroute._has_kept_lease(g.id) THEN '' ELSE walroute._delivery_id_prefix(g) END;
-END
-$$;
-
 -- What keeps the native path off one of our tables, or NULL.
 CREATE FUNCTION _native_obstacle(relation name) RETURNS text
 LANGUAGE c STRICT AS '$libdir/walroute_native', 'walroute_ack';

@@ -54,10 +54,18 @@ const TableLayout GROUPS = {
                 [GROUP_ORDERING] = {"ordering", TEXTOID},
                 [GROUP_SET] = {"declaration_id", INT8OID},
                 [GROUP_PAUSED] = {"paused", BOOLOID},
-                [GROUP_HAS_FLOW] = {"has_flow", BOOLOID}},
+                [GROUP_HAS_FLOW] = {"has_flow", BOOLOID},
+                [GROUP_TASK] = {"task_id", INT4OID},
+                [GROUP_CREATED_AT] = {"created_at", TIMESTAMPTZOID}},
 };
 const IndexLayout GROUPS_BY_ID = {"_pkey", false, 1, {GROUP_ID}};
 const IndexLayout GROUPS_BY_NAME = {"_stream_id_name_key", false, 2, {GROUP_STREAM, GROUP_NAME}};
+
+const TableLayout TASKS = {
+    .name = "_task",
+    .columns = {[TASK_ID] = {"id", INT4OID}, [TASK_DISABLED] = {"disabled", TEXTOID}},
+};
+const IndexLayout TASKS_BY_ID = {"_pkey", false, 1, {TASK_ID}};
 
 const TableLayout INSTANCES = {
     .name = "_instance",
@@ -114,6 +122,7 @@ const TableLayout LEASES = {
 const IndexLayout LEASES_BY_ID = {"_pkey", false, 1, {LEASE_ID}};
 const IndexLayout LEASES_BY_RUN = {
     "_run", true, 3, {LEASE_GROUP, LEASE_FIRST_RUN, LEASE_EXPIRES_AT}};
+const IndexLayout LEASES_BY_EXPIRY = {"_expiry", false, 2, {LEASE_GROUP, LEASE_EXPIRES_AT}};
 
 const TableLayout DELIVERIES = {
     .name = "_delivery",

@@ -68,7 +68,16 @@ enum {
     GROUP_ORDERING,
     GROUP_SET,
     GROUP_PAUSED,
-    GROUP_HAS_FLOW
+    GROUP_HAS_FLOW,
+    GROUP_TASK,
+    GROUP_CREATED_AT
+};
+
+extern const TableLayout TASKS;
+extern const IndexLayout TASKS_BY_ID;
+enum {
+    TASK_ID,
+    TASK_DISABLED
 };
 
 extern const TableLayout INSTANCES;
@@ -109,7 +118,7 @@ enum {
 };
 
 extern const TableLayout LEASES;
-extern const IndexLayout LEASES_BY_ID, LEASES_BY_RUN;
+extern const IndexLayout LEASES_BY_ID, LEASES_BY_RUN, LEASES_BY_EXPIRY;
 enum {
     LEASE_ID,
     LEASE_EXPIRES_AT,

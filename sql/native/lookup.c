@@ -50,7 +50,9 @@ static bool read_group(Call *call, const IndexLayout *index, const Bound *bounds
     *group = (ConsumerGroup){
         .id = row_int32(row, GROUP_ID),
         .stream_id = row_int32(row, GROUP_STREAM),
+        .task_id = row_int32(row, GROUP_TASK),
         .set_id = row_int64(row, GROUP_SET),
+        .created_at = row_int64(row, GROUP_CREATED_AT),
         .is_ordered = row_text_is(row, GROUP_ORDERING, "key"),
         .is_paused = row_bool(row, GROUP_PAUSED),
         .has_flow = row_bool(row, GROUP_HAS_FLOW),

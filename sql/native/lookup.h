@@ -16,7 +16,9 @@ typedef struct Stream {
 typedef struct ConsumerGroup {
     int32 id;
     int32 stream_id;
+    int32 task_id; /* 0 if it has none */
     int64 set_id;
+    TimestampTz created_at;
     bool is_ordered;
     bool is_paused;
     bool has_flow;

@@ -21,10 +21,11 @@ typedef struct Use {
 static const Use USES[] = {
     {&STREAMS, false, {&STREAMS_BY_ID, &STREAMS_BY_NAME}},
     {&GROUPS, false, {&GROUPS_BY_ID, &GROUPS_BY_NAME}},
+    {&TASKS, false, {&TASKS_BY_ID}},
     {&INSTANCES, false, {&INSTANCES_BY_NAME}},
     {&RUNS, true, {&RUNS_BY_SEQ}},
     {&MARKS, true, {&MARKS_BEST}},
-    {&LEASES, true, {&LEASES_BY_ID, &LEASES_BY_RUN}},
+    {&LEASES, true, {&LEASES_BY_ID, &LEASES_BY_RUN, &LEASES_BY_EXPIRY}},
     {&DELIVERIES,
      true,
      {&DELIVERIES_BY_SEQ, &DELIVERIES_DUE, &DELIVERIES_BY_LEASE, &DELIVERIES_IN_LINE}},

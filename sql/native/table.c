@@ -146,30 +146,40 @@ static const char *added_column(const Table *table)
     return NULL;
 }
 
-static const char *obstacle_to_writing(const Table *table)
+static const char *added_index(const ResultRelInfo *target)
 {
-    const char *column = added_column(table);
-
-    for (int i = 0; i < table->target->ri_NumIndices; i++) {
-        const IndexInfo *index = table->target->ri_IndexRelationInfo[i];
+    for (int i = 0; i < target->ri_NumIndices; i++) {
+        const IndexInfo *index = target->ri_IndexRelationInfo[i];
 
         if (calls_added_function((Node *)index->ii_Expressions, NULL) ||
             calls_added_function((Node *)index->ii_Predicate, NULL))
             return psprintf("has the index %s, which calls a function that is not PostgreSQL's own",
-                            RelationGetRelationName(table->target->ri_IndexRelationDescs[i]));
+                            RelationGetRelationName(target->ri_IndexRelationDescs[i]));
     }
-    return column ? column : added_rule(table->relation, table->layout);
+    return NULL;
+}
+
+static void prepare_to_remove(Table *table)
+{
+    const char *column;
+
+    if (table->call->unfit || table->may_remove)
+        return;
+    LockRelationOid(table->id, RowExclusiveLock);
+    table->may_remove = true;
+    column = added_column(table);
+    give_up_for(table, column ? column : added_rule(table->relation, table->layout));
 }
 
 static void prepare_to_write(Table *table)
 {
+    prepare_to_remove(table);
     if (table->call->unfit || table->target)
         return;
-    LockRelationOid(table->id, RowExclusiveLock);
     table->target = makeNode(ResultRelInfo);
     InitResultRelInfo(table->target, table->relation, 0, NULL, 0);
     ExecOpenIndices(table->target, false);
-    give_up_for(table, obstacle_to_writing(table));
+    give_up_for(table, added_index(table->target));
 }
 
 Table *table_named(Call *call, const TableLayout *layout, const char *name, bool to_write)
@@ -191,6 +201,16 @@ Table *table_to_read(Call *call, const TableLayout *layout)
 Table *table_to_write(Call *call, const TableLayout *layout)
 {
     return table_named(call, layout, layout->name, true);
+}
+
+Table *table_to_remove_from(Call *call, const TableLayout *layout)
+{
+    Table *table = open_table(call, layout, layout->name, RowExclusiveLock);
+
+    if (!table->relation)
+        call_give_up(call);
+    prepare_to_remove(table);
+    return table;
 }
 
 static Table *open_partition(Call *call, int32 stream_id, int64 segment, LOCKMODE mode)
@@ -284,9 +304,9 @@ Row *table_copy_row(const Table *table, const Row *row)
     return copy;
 }
 
-static void check_may_write(const Table *table)
+static void check_may_write(const Table *table, bool is_prepared)
 {
-    if (!table->call->writing || !table->target)
+    if (!table->call->writing || !is_prepared)
         elog(ERROR, "walroute.%s is not ready to write %s", table->call->name, table->layout->name);
 }
 
@@ -328,7 +348,7 @@ void table_add(Table *table, const Row *rows, int count)
 {
     EState *state = table->call->state;
 
-    check_may_write(table);
+    check_may_write(table, table->target != NULL);
     need_slots(table, count);
     for (int i = 0; i < count; i++)
         fill_slot(table, table->slots[i], &rows[i]);
@@ -348,7 +368,7 @@ void table_replace(Table *table, const Row *row)
 {
     ItemPointerData place = row->place;
 
-    check_may_write(table);
+    check_may_write(table, table->target != NULL);
     CHECK_FOR_INTERRUPTS();
     CheckCmdReplicaIdentity(table->relation, CMD_UPDATE);
     need_slots(table, 1);
@@ -362,7 +382,7 @@ void table_remove(Table *table, const Row *row)
     ItemPointerData place = row->place;
     TM_FailureData failure;
 
-    check_may_write(table);
+    check_may_write(table, table->may_remove);
     CHECK_FOR_INTERRUPTS();
     CheckCmdReplicaIdentity(table->relation, CMD_DELETE);
     if (table_tuple_delete(table->relation, &place, GetCurrentCommandId(true),

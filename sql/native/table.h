@@ -15,7 +15,8 @@ typedef struct Table {
     Oid id;
     int column_count;
     AttrNumber numbers[MOST_COLUMNS];
-    ResultRelInfo *target; /* once it is open for writing */
+    bool may_remove;
+    ResultRelInfo *target; /* once it is open for any writing */
     TupleTableSlot **slots;
     int slot_count;
     const char *obstacle; /* why it made the call unfit, such as "has the trigger t" */
@@ -24,6 +25,7 @@ typedef struct Table {
 /* The call owns what these return. */
 Table *table_to_read(Call *call, const TableLayout *layout);
 Table *table_to_write(Call *call, const TableLayout *layout);
+Table *table_to_remove_from(Call *call, const TableLayout *layout); /* which opens no index */
 Table *table_named(Call *call, const TableLayout *layout, const char *name, bool to_write);
 
 /* A partition of a stream's log, or NULL if there is none. A negative segment is the overflow. */

@@ -324,6 +324,14 @@ def test_no_lock_that_a_stranger_can_take_holds_up_a_group_or_a_declaration(db, 
     assert db.drain("s", "g") == ids == db.drain("s", "late")
 
 
+def test_the_mark_stays_near_a_worker_that_takes_one_message_at_a_time(db):
+    group(db, "none")
+    fill(db, 32 * 20)
+    for taken in range(1, 500):
+        db.receive("s", "g", 1, lease="1h")
+        assert taken - db.one("SELECT floor_seq FROM walroute._newest_mark") < 192 + 32
+
+
 def test_a_mark_lists_a_run_that_is_held_far_back_and_stays_below_one_that_is_held_nearby(db):
     group(db, "none")
     ids = fill(db, 32 * 20)

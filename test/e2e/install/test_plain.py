@@ -100,7 +100,7 @@ def test_both_forms_have_the_same_objects_and_give_the_roles_the_same_rights(own
     theirs = {
         (kind, re.sub(r"walroute\.(?:(_lease_to_emit)|_(\w+))_twin\(", r"walroute.\1\2(", text))
         for kind, text in theirs
-        if not re.search(r"LANGUAGE c\n|walroute\.(_admits|_begin_emitting|_native_checks)\(|^\(_native_", text)
+        if not re.search(r"LANGUAGE c\n|walroute\.(_admits|_native_checks)\(|^\(_native_", text)
     }
     assert ours == theirs, listed(ours ^ theirs)
 

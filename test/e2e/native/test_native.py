@@ -328,3 +328,23 @@ def test_an_emitter_is_handed_the_same_on_either_path(db, seed, by_key):
         elif rng.random() < 0.9:
             db.call("ack", rows[0].lease_id)
     assert 10 <= natively < 40
+
+
+@pytest.mark.parametrize("obstacle", ["BEGIN; SELECT FROM walroute._task FOR NO KEY UPDATE",
+                                      "UPDATE walroute._task SET disabled = 'for the test'",
+                                      "SELECT walroute.pause('s', name) FROM walroute._group"])  # fmt: skip
+def test_an_emitter_takes_no_lease_while_its_task_is_locked_or_stopped(db, obstacle):
+    db.setup("s")
+    db.call("register_emitter", "e", "s", "out", "c")
+    db.produce("s", 2)
+    db.call("route_now")
+    lease = "SELECT message_id FROM walroute._group g, walroute._lease_to_emit(g.id, 9, false, false, 9999, true, false)"
+    other = db.another()
+    with db.transaction():
+        db.run("SAVEPOINT before")
+        with fallbacks_called(db) as called:
+            assert db.column(lease) == [1, 2]
+        assert called == set() and not other.rows("SELECT 1 FROM walroute._task FOR NO KEY UPDATE SKIP LOCKED")
+        db.run("ROLLBACK TO before")
+    other.run(obstacle)
+    assert db.column(lease) == [] and not db.rows("TABLE walroute._lease")
