@@ -249,7 +249,7 @@ static bool take(Taking *taking)
 
     taking->read = read_messages;
     if (taking->group.is_ordered)
-        return !lines_have_due_rows(taking, GetCurrentTimestamp()) && take_from_lines(taking);
+        return !taking_has_due_rows(taking, true, GetCurrentTimestamp()) && take_from_lines(taking);
     return taking_claim(taking, &claim) && read_messages(taking, &claim.message_ids, &claim.seqs) &&
            taking_keep_claim(taking, &claim);
 }

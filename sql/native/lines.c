@@ -69,29 +69,14 @@ static bool may_be_barrier(const Row *message)
     return last_word && strcmp(last_word, ".truncate") == 0;
 }
 
-/* Of the rows that are in lines: the ready ones, or the others that are due. */
-static Cursor *open_due_rows(Taking *taking, bool ready, TimestampTz now)
-{
-    return cursor_open(table_to_read(taking->call, &DELIVERIES), &DELIVERIES_DUE,
-                       ForwardScanDirection,
-                       WHERE(EQUAL(1, Int32GetDatum(taking->group.id)), EQUAL(2, Int32GetDatum(1)),
-                             EQUAL(3, Int32GetDatum(!ready)),
-                             UP_TO(4, TimestampTzGetDatum(ready ? DT_NOEND : now))));
-}
-
-bool lines_have_due_rows(Taking *taking, TimestampTz now)
-{
-    return cursor_take_one(open_due_rows(taking, true, now)) ||
-           cursor_take_one(open_due_rows(taking, false, now));
-}
-
 /* So that an idle poll locks and writes nothing. */
 static bool has_work(Draft *draft)
 {
     TimestampTz now = GetCurrentTimestamp();
 
     return claim_could_grow(&draft->claim) || cursor_take_one(open_notes(draft)) ||
-           lines_have_due_rows(draft->taking, now) || taking_has_due_rows(draft->taking, now);
+           taking_has_due_rows(draft->taking, true, now) ||
+           taking_has_due_rows(draft->taking, false, now);
 }
 
 /* The fallback makes the row to lock. */
@@ -197,7 +182,7 @@ static void offer(Draft *draft, Row *row)
 
 static void store_due_rows(Draft *draft, bool ready, TimestampTz now, int most)
 {
-    Cursor *due = open_due_rows(draft->taking, ready, now);
+    Cursor *due = taking_due_rows(draft->taking, true, ready, now);
 
     for (int n = 0; n < most && cursor_next(due); n++)
         if (row_text_is(&due->row, DELIVERY_STATUS, "leased"))
@@ -318,7 +303,7 @@ static bool make_draft(Draft *draft)
     draft->turn = cursor_take_one(turns);
     draft->deliveries = table_to_write(taking->call, &DELIVERIES);
     if (!draft->turn || row_int64(draft->turn, TURN_LAST) == 0 ||
-        taking_has_due_rows(taking, now) || has_barrier(draft))
+        taking_has_due_rows(taking, false, now) || has_barrier(draft))
         return false;
     move_lines_up(draft);
     lease_stored_rows(draft, now);

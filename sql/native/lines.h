@@ -5,5 +5,3 @@
 
 /* Fills a lease of an ordered group. False, with nothing written, if that is not the plain case. */
 bool take_from_lines(Taking *taking);
-
-bool lines_have_due_rows(Taking *taking, TimestampTz now);

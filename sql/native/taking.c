@@ -34,15 +34,20 @@ Taking taking_begin(Results *results, int wanted, int64 duration_us)
                     .results = results};
 }
 
-/* As in _take, the first of the index tells: the ready ones come before those that wait. */
-bool taking_has_due_rows(Taking *taking, TimestampTz now)
+Cursor *taking_due_rows(Taking *taking, bool in_line, bool ready, TimestampTz now)
 {
-    const Row *first =
-        first_row(table_to_read(taking->call, &DELIVERIES), &DELIVERIES_DUE,
-                  WHERE(EQUAL(1, Int32GetDatum(taking->group.id)), EQUAL(2, Int32GetDatum(0))));
+    return cursor_open(table_to_read(taking->call, &DELIVERIES), &DELIVERIES_DUE,
+                       ForwardScanDirection,
+                       WHERE(EQUAL(1, Int32GetDatum(taking->group.id)),
+                             EQUAL(2, Int32GetDatum(in_line)), EQUAL(3, Int32GetDatum(!ready)),
+                             UP_TO(4, TimestampTzGetDatum(ready ? DT_NOEND : now))));
+}
 
-    return first && (row_text_is(first, DELIVERY_STATUS, "ready") ||
-                     row_int64(first, DELIVERY_AVAILABLE_AT) <= now);
+/* Two looks, each with an end. One for the first row would read past dead rows that are not due. */
+bool taking_has_due_rows(Taking *taking, bool in_line, TimestampTz now)
+{
+    return cursor_take_one(taking_due_rows(taking, in_line, true, now)) ||
+           cursor_take_one(taking_due_rows(taking, in_line, false, now));
 }
 
 bool taking_claim(Taking *taking, Claim *claim)
@@ -50,7 +55,7 @@ bool taking_claim(Taking *taking, Claim *claim)
     TimestampTz now = GetCurrentTimestamp();
 
     *claim = claim_begin(taking->call, taking->group.id);
-    if (taking_has_due_rows(taking, now) || claim_may_meet_expired_lease(claim, now))
+    if (taking_has_due_rows(taking, false, now) || claim_may_meet_expired_lease(claim, now))
         return false;
     if (claim_more(claim, taking->wanted) > 0) {
         claim_prepare(claim, taking->expiry);

@@ -25,8 +25,10 @@ typedef struct Taking {
 /* With a new lease id, and as yet no stream or group. */
 Taking taking_begin(Results *results, int wanted, int64 duration_us);
 
-/* Of the rows that are in no key's line. */
-bool taking_has_due_rows(Taking *taking, TimestampTz now);
+/* Of the rows that are in their key's line, or of those in none: the ready ones, or the others due.
+ */
+Cursor *taking_due_rows(Taking *taking, bool in_line, bool ready, TimestampTz now);
+bool taking_has_due_rows(Taking *taking, bool in_line, TimestampTz now);
 
 /* Claims what is wanted, which may come to nothing. False if there is more to do than that. */
 bool taking_claim(Taking *taking, Claim *claim);

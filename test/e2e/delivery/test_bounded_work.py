@@ -324,6 +324,20 @@ def test_no_lock_that_a_stranger_can_take_holds_up_a_group_or_a_declaration(db, 
     assert db.drain("s", "g") == ids == db.drain("s", "late")
 
 
+@pytest.mark.extension
+@pytest.mark.parametrize("ordering", ["none", "key"])
+def test_the_native_path_does_not_read_past_what_was_skipped_before_it_was_due(db, ordering):
+    group(db, ordering)
+    poll = "SELECT * FROM walroute.receive('s', 'g')"
+    db.run(poll)
+    before = buffers(db, poll)
+    fill(db, 10_000, deliver_at="'2999-01-01'")
+    db.another().run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")  # which keeps the dead rows
+    db.call("skip", "s", "g")
+    db.run(poll)
+    assert buffers(db, poll) < before + 30
+
+
 def test_the_mark_stays_near_a_worker_that_takes_one_message_at_a_time(db):
     group(db, "none")
     fill(db, 32 * 20)
