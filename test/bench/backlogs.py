@@ -37,7 +37,20 @@ def buffers_a_call(db):
     return sum(plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] for plan in plans) / len(plans)
 
 
+def one_message_runs(cluster):
+    """As a group gets them when its messages come one at a time."""
+    with contextlib.closing(cluster.create_database(form="plain")) as db:
+        db.setup("orders", "g")
+        times = {}
+        for count in 50, 500, 5000:
+            for _ in range(count):
+                db.run("SELECT walroute.produce('orders', '1'), walroute.route_now()")
+            times[f"{count:,} runs"] = 1000 * timed(db.receive, "orders", "g", count, "1h")
+    return {"work": "One receive of runs that have one message each, plain install", "unit": "ms", "medians": times}
+
+
 def backlogs(cluster):
+    yield one_message_runs(cluster)
     for ordering in "none", "key":
         with group(cluster, ordering) as db:
             fill(db, 100_000, "'k'", "n")
