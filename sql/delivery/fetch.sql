@@ -6,6 +6,15 @@ CREATE FUNCTION _whole_size(value jsonb) RETURNS integer
 LANGUAGE sql STABLE
 RETURN CASE WHEN pg_column_compression(value) IS NULL THEN pg_column_size(value) ELSE pg_column_size(value #> '{}') END;
 
+-- The stretches of `ids` that go up by one, in their order.
+CREATE FUNCTION _id_spans(ids bigint[]) RETURNS int8range[]
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT int8range(id, id + lead(n, 1, cardinality(ids) + 1::bigint) OVER (ORDER BY n) - n)
+                 FROM unnest(ids) WITH ORDINALITY u(id, n) WHERE id - 1 IS DISTINCT FROM ids[n - 1]);
+END
+$$;
+
 -- Its parameters are those of a _taken: $1 the ids in delivery order, $2 their attempts, $3 the id_spans and $4 the lease.
 -- Each subquery costs as much to plan as a few dozen messages cost to read. So only a long read has the little ones,
 -- which keep the planner from making an estimate for each id.

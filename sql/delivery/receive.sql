@@ -38,9 +38,7 @@ BEGIN
     IF NOT FOUND THEN
         mark.floor_seq := 0;
     END IF;
-    SELECT status = 'ready' OR available_at <= moment INTO eventful FROM walroute._delivery   -- the first of _due_rows
-    WHERE group_id = g.id AND status IN ('ready', 'delayed', 'leased', 'retrying') AND num_nonnulls(turn) = 0
-    ORDER BY (status <> 'ready')::integer, available_at LIMIT 1;
+    SELECT true INTO eventful FROM walroute._due_rows(g.id, false, moment) LIMIT 1;
     PERFORM FROM walroute._expired_near_front(g.id, mark.floor_seq, mark.open_runs, moment) LIMIT 1;
     eventful := FOUND OR eventful IS TRUE;
 

@@ -67,8 +67,7 @@ RETURN CASE WHEN pg_column_compression(value) IS NULL THEN coalesce(pg_column_si
 CREATE FUNCTION _count_fitting(s _stream, ids bigint[], most_bytes bigint) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    spans int8range[] := ARRAY(SELECT unnest(range_agg(int8range(id, id + 1)))
-                               FROM unnest(ids) WITH ORDINALITY u(id, n) GROUP BY id - n ORDER BY min(n));
+    spans constant int8range[] := walroute._id_spans(ids);
     m record;
     fitting integer := 0;
 BEGIN

@@ -89,7 +89,7 @@ DECLARE
     prefix constant text := walroute._delivery_id_prefix(g);
     ids bigint[];
     seqs bigint[];
-    span int8range[];
+    spans int8range[];
     m_headers jsonb;
     m_payload jsonb;
     produced_at timestamptz;
@@ -109,11 +109,9 @@ BEGIN
                      percent_rank() OVER (PARTITION BY id IN (SELECT walroute._failed_before(l.id)) ORDER BY seq)
               FROM unnest(ids, seqs) u(id, seq)) spread(id, seq, place);
     END IF;
-    IF ids = ARRAY(SELECT generate_series(ids[1], ids[1] + cardinality(ids) - 1)) THEN
-        span := ARRAY[int8range(ids[1], ids[1] + cardinality(ids))];
-    END IF;
+    spans := walroute._id_spans(ids);
     FOR unused_text, message_id, routing_key, message_key, m_headers, m_payload, unused, produced_at, unused
-    IN EXECUTE walroute._fetch_query(s, ids, span, NULL) USING ids, NULL::integer[], span, NULL::text LOOP
+    IN EXECUTE walroute._fetch_query(s, ids, spans, NULL) USING ids, NULL::integer[], spans, NULL::text LOOP
         EXIT WHEN message_id <> ids[n + 1];
         is_json := NOT (as_text AND jsonb_typeof(m_payload) = 'string');
         payload := CASE WHEN is_json THEN m_payload::text ELSE m_payload #>> '{}' END;

@@ -324,10 +324,11 @@ def test_no_lock_that_a_stranger_can_take_holds_up_a_group_or_a_declaration(db, 
     assert db.drain("s", "g") == ids == db.drain("s", "late")
 
 
-@pytest.mark.extension
+@pytest.mark.parametrize("native", ["on", "off"])
 @pytest.mark.parametrize("ordering", ["none", "key"])
-def test_the_native_path_does_not_read_past_what_was_skipped_before_it_was_due(db, ordering):
+def test_receive_does_not_read_past_what_was_skipped_before_it_was_due(db, ordering, native):
     group(db, ordering)
+    db.run(f"SET walroute.native = {native}")
     poll = "SELECT * FROM walroute.receive('s', 'g')"
     db.run(poll)
     before = buffers(db, poll)
@@ -336,6 +337,14 @@ def test_the_native_path_does_not_read_past_what_was_skipped_before_it_was_due(d
     db.call("skip", "s", "g")
     db.run(poll)
     assert buffers(db, poll) < before + 30
+
+
+def test_a_batch_is_sized_in_the_order_of_its_ids(db):
+    db.setup("s")
+    db.call("produce_batch", "s", ['"%s"' % ("x" * (1000 if n == 3 else 1)) for n in range(1, 101)])
+    fitting = "SELECT walroute._count_fitting(s, %s, 900) FROM walroute._stream s"
+    for ids in [1, 5, 3, 4], [1, 2, 3], [*range(40, 50), 3, *range(51, 101)], [*range(4, 101), 3][50:]:
+        assert db.one(fitting, ids) == ids.index(3)
 
 
 def test_the_mark_stays_near_a_worker_that_takes_one_message_at_a_time(db):
