@@ -13,7 +13,7 @@
 
 enum {
     PASS_STREAM_ID,
-    PASS_WORKER,
+    PASS_KIND,
     PASS_VERSION,
     PASS_POLL_RATE_MS
 };
@@ -68,7 +68,7 @@ void passes_free(Passes *passes)
     free(passes);
 }
 
-static const char *worker_name(const Timer *timer)
+static const char *kind_of(const Timer *timer)
 {
     return timer->is_vacuum ? "vacuum" : "janitor";
 }
@@ -91,7 +91,7 @@ static bool read_timers(Passes *passes, Db *db, int64_t period_ms, Error *error)
     passes->timers = (Timers){0};
     for (int row = 0; row < PQntuples(rows); row++) {
         Timer timer = {.stream_id = db_int(rows, row, PASS_STREAM_ID),
-                       .is_vacuum = strcmp(PQgetvalue(rows, row, PASS_WORKER), "vacuum") == 0,
+                       .is_vacuum = strcmp(PQgetvalue(rows, row, PASS_KIND), "vacuum") == 0,
                        .version = db_int(rows, row, PASS_VERSION),
                        .due_ms = clock_ms()};
 
@@ -129,7 +129,7 @@ static bool begin_pass(Passes *passes, Db *db, int64_t period_ms, int64_t *pause
     }
     passes->pass = (Pass){.timer = first,
                           .steps = DB_QUERY(db, error, "SELECT * FROM walroute._begin_pass($1, $2)",
-                                            DB_NUMBER(first->stream_id), worker_name(first)),
+                                            DB_NUMBER(first->stream_id), kind_of(first)),
                           .step_began_ms = clock_ms()};
     return passes->pass.steps != NULL;
 }
@@ -214,7 +214,7 @@ static bool advance(Pass *pass, Db *db, Error *error)
             return false;
         error_set(&pass->failure, ERROR_TRANSIENT, "%s: %s",
                   PQgetvalue(pass->steps, pass->step, STEP_NAME), error->message);
-        log_set_source(worker_name(pass->timer));
+        log_set_source(kind_of(pass->timer));
         log_line(LOG_WARNING, "stream #%s: %s", DB_NUMBER(pass->timer->stream_id),
                  pass->failure.message);
     }
@@ -231,11 +231,10 @@ static bool end_pass(Passes *passes, Db *db, Error *error)
     Timer *timer = pass->timer;
     bool failed = *pass->failure.message != '\0';
     int64_t idle_passes = pass->worked || failed ? 0 : timer->idle_passes + 1;
-    PGresult *pause =
-        DB_QUERY(db, error,
-                 "SELECT walroute._end_pass($1, $2, nullif($3, ''), $4) FROM walroute._check_in()",
-                 DB_NUMBER(timer->stream_id), worker_name(timer), pass->failure.message,
-                 DB_NUMBER(idle_passes));
+    PGresult *pause = DB_QUERY(
+        db, error,
+        "SELECT walroute._end_pass($1, $2, nullif($3, ''), $4) FROM walroute._check_in()",
+        DB_NUMBER(timer->stream_id), kind_of(timer), pass->failure.message, DB_NUMBER(idle_passes));
 
     if (!pause)
         return false;

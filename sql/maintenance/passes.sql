@@ -67,15 +67,15 @@ END
 $$;
 
 -- The steps of one pass, each with its time limit. VACUUM cannot run in a function, so the router does that step.
-CREATE FUNCTION _begin_pass(of_stream integer, of_worker text) RETURNS TABLE (step text, timeout_ms bigint)
+CREATE FUNCTION _begin_pass(of_stream integer, of_kind text) RETURNS TABLE (step text, timeout_ms bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     SELECT x.step, least(extract(epoch FROM x.timeout) * 1000, 2147483647)::bigint
     FROM walroute._stream s, LATERAL (
-        SELECT p.n, p.step, s.janitor_cleanup_timeout FROM walroute._step p WHERE of_worker = 'janitor'
+        SELECT p.n, p.step, s.janitor_cleanup_timeout FROM walroute._step p WHERE of_kind = 'janitor'
         UNION ALL
-        SELECT 1, 'vacuum', s.vacuum_timeout WHERE of_worker = 'vacuum') x(n, step, timeout)
+        SELECT 1, 'vacuum', s.vacuum_timeout WHERE of_kind = 'vacuum') x(n, step, timeout)
     WHERE s.id = of_stream ORDER BY x.n;
 END
 $$;
@@ -102,7 +102,7 @@ $$;
 -- `idle_passes` in a row, to eight times its poll rate. Unless a cancel is waiting, it is at least one poll rate for
 -- each eight streams, so that the idle ones together cost about what 64 do. It grows neither past ten minutes nor past
 -- the next expiry.
-CREATE FUNCTION _end_pass(of_stream integer, of_worker text, error text, idle_passes integer) RETURNS bigint
+CREATE FUNCTION _end_pass(of_stream integer, of_kind text, error text, idle_passes integer) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     s walroute._stream := walroute._stream_by_id(of_stream);
@@ -110,9 +110,9 @@ DECLARE
 BEGIN
     UPDATE walroute._maintenance
     SET last_pass_at = now(), last_error = error, failures = CASE WHEN error IS NULL THEN 0 ELSE failures + 1 END
-    WHERE ctid = (SELECT ctid FROM walroute._maintenance WHERE stream_id = of_stream AND worker = of_worker
+    WHERE ctid = (SELECT ctid FROM walroute._maintenance WHERE stream_id = of_stream AND worker = of_kind
                   FOR UPDATE SKIP LOCKED);
-    IF of_worker = 'vacuum' THEN
+    IF of_kind = 'vacuum' THEN
         pause := s.vacuum_poll_rate * (0.9 + random() / 5);
     ELSIF idle_passes > 0 AND pause < '10 min' THEN
         BEGIN
