@@ -217,7 +217,10 @@ static bool record_failures(const Emitter *emitter, TaskBatch *batch, const Send
                             sending->group_id, PQgetvalue(rows, 0, EMIT_LEASE_ID), ids.data,
                             codes.data, reasons.data, verdicts.data, DB_NUMBER(sending->version)));
     for (int row = 0; row < PQntuples(dead); row++)
-        task_log_dead_letter(batch, PQgetvalue(dead, row, 0), PQgetvalue(dead, row, 1));
+        if (PQgetisnull(dead, row, 0))
+            batch->disabled = true;
+        else
+            task_log_dead_letter(batch, PQgetvalue(dead, row, 0), PQgetvalue(dead, row, 1));
     PQclear(dead);
     buffer_free(&ids);
     buffer_free(&codes);

@@ -81,6 +81,7 @@ static void end_batch(Round *round, Step step)
         round->retry_ms = batch->retry_ms;
     }
     round->undecided |= batch->undecided;
+    round->disabled |= batch->disabled;
     round->lingers |= batch->lingers;
     if (pause.most_ms < round->pause.most_ms)
         round->pause = pause;
@@ -104,8 +105,9 @@ static void back_off(Task *task, Round *round)
     ++*(task->kind == &route_kind ? &task->counters->route_failures
         : task->is_endpoint       ? &task->counters->endpoint_failures
                                   : &task->counters->emitter_failures);
-    log_line(LOG_ERROR, "%s; trying again in %lld ms%s%s", failure->message,
-             (long long)round->retry_ms, *failure->hint ? ". Hint: " : "", failure->hint);
+    if (!round->disabled)
+        log_line(LOG_ERROR, "%s; trying again in %lld ms%s%s", failure->message,
+                 (long long)round->retry_ms, *failure->hint ? ". Hint: " : "", failure->hint);
 }
 
 bool task_step(Task *task)
@@ -136,5 +138,8 @@ bool task_step(Task *task)
         back_off(task, round);
     else
         task->delays.failures = 0;
+    if (round->disabled)
+        log_line(LOG_WARNING,
+                 "it is now disabled, and keeps its backlog until walroute.enable_endpoint");
     return true;
 }

@@ -44,6 +44,7 @@ typedef struct TaskBatch {
     int dead_letters;
     bool blocked;     /* someone else has the task or its messages locked */
     bool undecided;   /* it has not learned whether the task works, so its health stays */
+    bool disabled;    /* it has disabled the endpoint */
     bool lingers;     /* it has requests under way, whose end will wake it */
     int64_t retry_ms; /* with a failure that it paces itself, by `pause`: when it will try again */
     Pause pause;
@@ -67,6 +68,7 @@ typedef struct Round {
     bool failed;
     Error failure; /* the first */
     bool undecided;
+    bool disabled;
     bool lingers;
     int64_t retry_ms;
     Pause pause;

@@ -23,7 +23,7 @@ CREATE FUNCTION _check_name(what text, name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF name IS NULL OR length(name) NOT BETWEEN 1 AND 255 THEN
-        PERFORM walroute._refuse(format('a %s name must be 1 to 255 characters long', what));
+        PERFORM walroute._refuse(format('%s name must be 1 to 255 characters long', what));
     ELSIF starts_with(name, '#') THEN
         PERFORM walroute._refuse(format('%s name "%s" starts with "#"', what, name),
                                  '"#7" means the stream with id 7, so no name may start that way.');

@@ -63,7 +63,7 @@ BEGIN
     ELSIF syntax = 'topic' THEN
         PERFORM walroute._check_topic_text('pattern', p, '*#') FROM unnest(result) p;
     ELSIF EXISTS (SELECT FROM unnest(result) p WHERE coalesce(p, '') = '') THEN
-        PERFORM walroute._refuse('a pattern cannot be NULL or empty', 'Give no bindings to take the whole stream.');
+        PERFORM walroute._refuse('a pattern cannot be NULL or empty');
     ELSE
         PERFORM walroute._check_key('a pattern', max(length(p))) FROM unnest(result) p;
     END IF;

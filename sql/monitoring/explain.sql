@@ -38,8 +38,9 @@ RETURN CASE d.status
         WHERE l.group_id = g.id AND l.expires_at > statement_timestamp()
           AND (l.seqs @> d.seq OR l.id = (SELECT lease_id FROM _delivery WHERE group_id = g.id AND seq = d.seq))
         LIMIT 1))
-    WHEN 'retrying' THEN format('Attempt %s failed (%s). It is handed out again from %s.%s',
-                                d.attempt, coalesce(d.last_error, 'no error was given, or the lease expired'), d.available_at,
+    WHEN 'retrying' THEN format('%s failed (%s). It is handed out again from %s.%s',
+                                coalesce('Attempt ' || nullif(d.attempt, 0), 'A try that spent no attempt'),
+                                coalesce(d.last_error, 'no error was given, or the lease expired'), d.available_at,
                                 CASE WHEN g.has_flow AND d.available_at <= statement_timestamp()
                                      THEN ' ' || _explain_flow(g, d.seq) END)
     WHEN 'done' THEN CASE
@@ -197,6 +198,11 @@ BEGIN
         detail := format('The group was paused %s, and gets nothing until walroute.resume(%L, %L). ',
                          walroute._by_whom((SELECT max(a.id) FROM walroute._action a
                                             WHERE a.group_id = g.id AND a.action = 'pause')), s.name, g.name) || detail;
+    END IF;
+    IF g.task_id IS NOT NULL AND outcome IN ('ready', 'delayed', 'retrying', 'unrouted') THEN
+        detail := concat((SELECT format('The endpoint is disabled, since %s, and gets nothing until '
+                                        'walroute.enable_endpoint(%L). ', x.disabled, x.name)
+                          FROM walroute._task x WHERE x.id = g.task_id AND x.disabled IS NOT NULL), detail);
     END IF;
     IF g.task_id IS NOT NULL AND id <= walroute._last_id(s) THEN
         detail := detail || walroute._explain_copies(g, id);

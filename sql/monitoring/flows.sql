@@ -86,7 +86,9 @@ DECLARE
     f walroute._flow := (SELECT x FROM walroute._flow x WHERE x.group_id = of_group);
     free bigint;
 BEGIN
-    IF g.ordering = 'key' THEN
+    IF (SELECT disabled FROM walroute._task WHERE id = g.task_id) IS NOT NULL THEN
+        RETURN 0;
+    ELSIF g.ordering = 'key' THEN
         free := walroute._firsts_in_line(g, moment);
     ELSIF coalesce(f.max_in_flight_per_tenant, f.rate_per_tenant) IS NOT NULL THEN
         SELECT sum(greatest(least(t.ready + t.due_again, f.max_in_flight_per_tenant - t.leased, f.rate_per_tenant - r.used), 0))

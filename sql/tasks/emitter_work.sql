@@ -169,9 +169,9 @@ BEGIN
 END
 $$;
 
--- For leased messages that were not taken. Returns those that are now dead letters. It waits if the emitter is being
--- changed. Each has the router's verdict:
---   final         it gets on_error
+-- For leased messages that were not taken. Returns those that are now dead letters, and a row of NULLs if it has disabled
+-- the endpoint. It waits if the emitter is being changed. Each has the router's verdict:
+--   final         it gets on_error. Five days of those with no success disable an endpoint.
 --   counts        it spends an attempt, and gets on_error if that was the last
 --   unproven      it spends nothing, and is retried
 --   outage        the same, while the destination is failing
@@ -208,10 +208,6 @@ BEGIN
         PERFORM walroute._record_task_error(t.id, alike.error, false) WHERE alike.verdict <> 'final';
         at_fault := CASE WHEN in_outage THEN walroute._note_outage(
             t, CASE WHEN alike.attempt = 1 THEN alike.ids END, alike.verdict <> 'outage') END;
-        UPDATE walroute._task x
-        SET disabled = CASE alike.verdict WHEN 'gone' THEN 'it answered 410' ELSE 'it has had no success for five days' END
-        WHERE x.id = t.id AND x.kind = 'endpoint' AND x.xmin = version
-          AND (alike.verdict = 'gone' OR at_fault = 'destination');
         IF at_fault = 'message' THEN   -- whatever on_error says, since nothing has proved it bad
             PERFORM walroute._end_attempts(l.id, alike.ids, 'dead', alike.error);
             RETURN QUERY SELECT unnest(alike.ids), alike.code;
@@ -228,6 +224,18 @@ BEGIN
             UPDATE walroute._delivery d SET attempt = d.attempt - 1
             WHERE alike.verdict <> 'counts' AND d.ctid = ANY ((SELECT walroute._find_rows(g.id, alike.seqs))::tid[])
               AND d.status || '' = 'retrying';   -- keeps the planner off _delivery_due, which holds the whole backlog
+        END IF;
+        -- Refusals have a clock of their own. It runs on while there is nothing to send, which an outage's must not.
+        IF alike.verdict = 'final' AND t.kind = 'endpoint' THEN
+            UPDATE walroute._task_error SET refusing_since = coalesce(refusing_since, now()) WHERE task_id = t.id
+            RETURNING CASE WHEN refusing_since < now() - interval '120 hours' THEN 'destination' END INTO at_fault;
+        END IF;
+        UPDATE walroute._task x
+        SET disabled = CASE alike.verdict WHEN 'gone' THEN 'it answered 410' ELSE 'it has had no success for five days' END
+        WHERE x.id = t.id AND x.kind = 'endpoint' AND x.xmin = version
+          AND (alike.verdict = 'gone' OR at_fault = 'destination');
+        IF FOUND THEN
+            RETURN NEXT;
         END IF;
     END LOOP;
 END

@@ -23,7 +23,7 @@ $$;
 CREATE FUNCTION _end_outage(of_task integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE walroute._task_error SET suspects = NULL, at_fault = NULL, at_fault_since = NULL
-    WHERE task_id = of_task AND at_fault IS NOT NULL;
+    UPDATE walroute._task_error SET suspects = NULL, at_fault = NULL, at_fault_since = NULL, refusing_since = NULL
+    WHERE task_id = of_task AND (at_fault IS NOT NULL OR refusing_since IS NOT NULL);
 END
 $$;

@@ -36,7 +36,8 @@ CREATE TABLE _task_error (
     failed_at      timestamptz NOT NULL,
     suspects       bigint[],           -- up to two messages that have failed since the last success; see outages.sql
     at_fault       text,
-    at_fault_since timestamptz
+    at_fault_since timestamptz,
+    refusing_since timestamptz         -- an endpoint's first 413 or 422 since its last success
 );
 
 CREATE TABLE _endpoint (

@@ -142,8 +142,9 @@ def test_probes_reach_good_messages_behind_any_number_of_bad_ones(db, own, kind,
     assert server.requests.index(server.taken[0]) <= 60
 
 
-def test_many_bad_messages_become_dead_letters_as_good_ones_pass(db, own):
-    server, _ = start(db, own, unless_bad(400))
+@both_kinds
+def test_many_bad_messages_become_dead_letters_as_good_ones_pass(db, own, kind):
+    server, _ = start(db, own, unless_bad(400), kind=kind)
     bad = produce(db, ["bad"] * 100)
     for n in itertools.count():
         produce(db, [n])
@@ -163,8 +164,9 @@ def test_retries_of_bad_messages_take_no_more_than_their_share_from_a_backlog(db
     assert len(server.taken) == 900
 
 
-def test_every_failed_request_of_a_batch_is_logged(db, own):
-    _, router = start(db, own, lambda request: 422)
+@both_kinds
+def test_every_failed_request_of_a_batch_is_logged(db, own, kind):
+    _, router = start(db, own, lambda request: 422, kind=kind)
     produce(db, range(50))
     wait_until_sent(db)
     assert router.log().count("was not delivered: the endpoint answered 422") == 50

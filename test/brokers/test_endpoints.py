@@ -22,6 +22,9 @@ pytestmark = pytest.mark.router_failures('connection "')
 
 DAY = 86400
 
+# The server's time limits go by its clock, so a step ahead ends the WAL sender, and any step of upkeep that is running.
+steps_ahead = pytest.mark.router_failures("router: server closed the connection", "(janitor|vacuum): .* statement timeout")
+
 
 def produce(db: Db, *payloads: object, key: str | None = None) -> list[int]:
     count = len(payloads)
@@ -126,7 +129,12 @@ def test_a_410_disables_it_and_keeps_the_backlog_until_it_is_enabled(db: Db, own
     db.run("SET walroute.stalled_after = '0'")
     assert (status(db).state, status(db).backlog, len(server.requests), alerts(db)) == ("disabled", 3, 1, ["endpoint_disabled"])
     assert [row.error for row in db.table("list_attempts", "s", first)] == ["38000: the endpoint answered 410"]
-    router.wait_for_log("trying again")
+    router.wait_for_log("it is now disabled")
+    assert "trying again" not in router.log() and db.status("s", "endpoint/e").runnable == 0
+    assert db.table("explain_delivery", "s", "endpoint/e", first)[0].detail.startswith(
+        "The endpoint is disabled, since it answered 410, and gets nothing until walroute.enable_endpoint('e'). "
+        "A try that spent no attempt failed (38000: the endpoint answered 410)."
+    )
     metrics = {name: value for name, value in router.metrics().items() if "endpoint" in name or "emitter" in name}
     assert metrics == {'endpoints{stream="s",state="disabled"}': 1, "endpoint_failures_total": 1, "emitter_failures_total": 0}
     server.answer = lambda request: 200
@@ -166,7 +174,7 @@ def test_a_410_from_the_address_that_it_had_before_disables_nothing(db: Db, own:
     wait_for(lambda: server.taken and status(db).state == "active")
 
 
-@pytest.mark.router_failures("router: server closed the connection")  # a step of the clock times the WAL sender out
+@steps_ahead
 def test_five_days_disable_an_endpoint_unless_one_message_explains_them(own: Callable) -> None:
     cluster = own(SteppedCluster())
     db = own(cluster.create_database())
@@ -203,6 +211,33 @@ def test_five_days_disable_an_endpoint_unless_one_message_explains_them(own: Cal
     assert set(dead_letters(db).values()) == {f"38000: the endpoint answered {code}" for code in (400, 500)}
 
 
+@steps_ahead
+def test_five_days_of_refusals_disable_an_endpoint_but_do_not_count_towards_an_outage(own: Callable) -> None:
+    cluster = own(SteppedCluster())
+    db = own(cluster.create_database())
+    server = own(WebServer(lambda request: int(request.body)))
+    db.setup("s")
+    names = ["refuses", "recovers", "fails"]
+    for name in names:
+        register_endpoint(db, f"{server.url}/{name}", name, [name])
+    own(Router(db, "--config", config_file(**LOOPBACK))).start()
+
+    def answer(name: str, code: int) -> tuple[str, int]:
+        db.call("produce", "s", str(code), name)
+        wait_until_sent(db)
+        return status(db, name).state, status(db, name).dead
+
+    assert [answer(name, 422) for name in names] == [("active", 1)] * 3
+    cluster.set_clock(int(4.9 * DAY))
+    assert [answer("refuses", 413), answer("recovers", 200)] == [("active", 2), ("active", 1)]
+    cluster.set_clock(int(5.1 * DAY))
+    assert [answer("refuses", 422), answer("recovers", 422)] == [("disabled", 3), ("active", 2)]
+    db.call("enable_endpoint", "refuses")
+    assert answer("refuses", 422) == ("active", 4)
+    db.call("produce", "s", "429", "fails")
+    wait_for(lambda: sum(request.body == b"429" for request in server.requests) >= 3 and status(db, "fails").state == "failing")
+
+
 def test_rate_and_concurrency_count_for_each_endpoint(db: Db, own: Callable) -> None:
     server = own(WebServer(lambda request: hang))
     db.setup("s")
@@ -211,6 +246,22 @@ def test_rate_and_concurrency_count_for_each_endpoint(db: Db, own: Callable) -> 
     own(Router(db, "--config", config_file(**LOOPBACK, rate=0.001, concurrency=1, timeout="30m"))).start()
     produce(db, 1, 2)
     wait_for(lambda: sorted(request.place for request in server.requests) == ["/a/c", "/b/c", "/c/c"])
+
+
+@pytest.mark.parametrize("payloads", [[1] * 500, ["x" * 3_000_000]], ids=["many", "long"])
+def test_one_that_hangs_holds_no_transaction_no_other_endpoint_and_no_stop(db: Db, own: Callable, payloads: list) -> None:
+    stuck, sound = own(WebServer(lambda request: hang)), own(WebServer())
+    db.setup("s")
+    register_endpoint(db, stuck.url, "stuck")
+    router = own(Router(db, "--config", config_file(**LOOPBACK, timeout="30m"), "--task-connections", 1)).start()
+    produce(db, *payloads)
+    wait_for(lambda: stuck.requests)
+    register_endpoint(db, sound.url, "sound")
+    produce(db, *payloads)
+    wait_for(lambda: len(sound.taken) == len(payloads))
+    wait_for(lambda: not db.column("SELECT 1 FROM pg_stat_activity WHERE application_name = 'walroute tasks' AND state <> 'idle'"))
+    router.stop()
+    assert status(db, "stuck").backlog == 2 * len(payloads)
 
 
 def test_thousands_of_requests_that_hang_are_bounded_and_leave_room_for_another_endpoint(db: Db, own: Callable) -> None:

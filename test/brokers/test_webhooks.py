@@ -128,18 +128,19 @@ def test_the_messages_fault_gets_on_error_at_once(db, own, on_error):
 
 
 @pytest.mark.parametrize("way_out, then", [("redrive", ["bad", "behind", "later"]), ("discard", ["behind", "later"])])
-def test_with_dead_letter_blocks_key_a_dead_letter_holds_its_key_and_no_other(db, own, way_out, then):
+@both_kinds
+def test_with_dead_letter_blocks_key_a_dead_letter_holds_its_key_and_no_other(db, own, kind, way_out, then):
     server = own(WebServer(lambda request: 422 if b"bad" in request.body else 200))
-    start_emitter(db, own, "c", url=server.url)
-    db.call("alter_consumer", "s", "emitter/e", dead_letter_blocks_key=True)
-    bad, _ = db.call("produce_batch", "s", ['"bad"', '"behind"'], message_keys=["a", "a"])
+    start_webhooks(db, own, kind, server.url)
+    db.call("alter_consumer", "s", f"{kind}/e", dead_letter_blocks_key=True)
+    bad, _ = db.call("produce_batch", "s", ['"bad"', '"behind"'], ["k", "k"], message_keys=["a", "a"])
     wait_for(lambda: dead_letters(db))
     for payload, key in ('"later"', "a"), ('"other"', "b"), ('"another"', "b"):
-        db.call("produce", "s", payload, message_key=key)
+        db.call("produce", "s", payload, "k", message_key=key)
     wait_for(lambda: len(server.taken) >= 2)
     assert server.payloads() == ["other", "another"] and status(db).state == "active"
     server.answer = lambda request: 200
-    db.call(way_out, "s", "emitter/e", [bad])
+    db.call(way_out, "s", f"{kind}/e", [bad])
     wait_until_sent(db)
     assert server.payloads()[2:] == then
 
@@ -166,6 +167,17 @@ def test_a_certificate_must_be_trusted_and_have_the_hosts_name(db, own):
     assert server.requests == impostor.requests == []
     own(Router(db, "--config", config_file(url=server.url, ca_file=right[0]))).start()
     wait_for(lambda: server.taken)
+
+
+@pytest.mark.parametrize("name, is_trusted", [("IP:127.0.0.1", False), ("DNS:other.example", True)])
+@both_kinds
+def test_nothing_is_sent_to_a_server_with_a_bad_certificate(db, own, kind, name, is_trusted):
+    its, other = certificate(name), certificate()
+    server = own(WebServer(tls=its))
+    start_webhooks(db, own, kind, server.url, ca_file=(its if is_trusted else other)[0])
+    db.produce("s", 1, "k")
+    wait_until_failing(db, "certificate")
+    assert server.requests == []
 
 
 def test_a_missing_file_fails_the_emitter_until_a_reload_finds_it(db, own, tmp_path):

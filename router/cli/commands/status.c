@@ -22,7 +22,10 @@ static const Section sections[] = {
     {"groups", SHAPE_ROWS,
      "SELECT stream, consumer_group, ready, leased, retrying, delayed, dead, date_trunc('second', "
      "oldest_ready_age) AS oldest_ready_age,"
-     "       instances, history_left, paused FROM walroute.consumer_status ORDER BY 1, 2",
+     "       instances, history_left, paused FROM walroute.consumer_status "
+     "WHERE ready + leased + retrying + delayed + dead > 0 OR paused OR (stream, consumer_group) "
+     "NOT IN"
+     "  (SELECT stream, 'endpoint/' || endpoint FROM walroute.endpoints) ORDER BY 1, 2",
      NULL},
     {"captures", SHAPE_ROWS,
      "SELECT source, stream, backfilling, backfilled, problem FROM walroute.captures ORDER BY 1",

@@ -2,7 +2,8 @@
 
 ALTER TABLE _task ADD disabled text, DROP CONSTRAINT _task_kind_check,
     ADD CONSTRAINT _task_kind_check CHECK (kind IN ('route', 'emitter', 'endpoint'));
-ALTER TABLE _task_error ADD suspects bigint[], ADD at_fault text, ADD at_fault_since timestamptz;
+ALTER TABLE _task_error ADD suspects bigint[], ADD at_fault text, ADD at_fault_since timestamptz,
+    ADD refusing_since timestamptz;
 
 CREATE TABLE _endpoint (
     task_id         integer PRIMARY KEY,

@@ -156,3 +156,12 @@ def test_no_view_or_export_has_a_secret_and_only_readers_of_messages_see_the_url
     assert urls == {"monitor": None, "consumer": URL, "may monitor": None, "may consume": URL}
     with raises("42501"):
         register(db.another(roles["may monitor"]), from_stream="theirs")
+
+
+def test_status_lists_only_the_endpoints_that_have_something(db: Db) -> None:
+    db.setup("s", "g")
+    register(db, "idle", bindings=["other"])
+    register(db, "busy", bindings=["k"])
+    db.produce("s", 1, "k")
+    db.call("route_now")
+    assert [group["consumer_group"] for group in db.cli_json("status")["groups"]] == ["endpoint/busy", "g"]
