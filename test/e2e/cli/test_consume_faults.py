@@ -45,8 +45,8 @@ def test_a_command_goes_on_and_keeps_its_lease_when_the_backend_is_terminated(db
     consumer = spawn("consume", "s", "g", "--bind", "*", "--max-messages", 1, "--lease", "2s", "--exec", job.command)
     wait_for(job.runs)
     cut_off(db)
-    expiry = db.one("SELECT expires_at FROM walroute._lease")
-    wait_for(lambda: db.one("SELECT max(expires_at) > %s FROM walroute._lease", expiry))
+    expiry = db.one("SELECT expires_at FROM walroute.leases")
+    wait_for(lambda: db.one("SELECT max(expires_at) > %s FROM walroute.leases", expiry))
     job.finish()
     assert consumer.wait(60) == 0 and job.runs() == ["began", "ended"]
     assert db.statuses("s", "g") == ["done"] and db.status("s", "g").instances == 0

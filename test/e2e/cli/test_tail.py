@@ -48,7 +48,7 @@ def produce_awkward_messages(db):
     large = {"v": random.Random(1).randbytes(1_000_000).hex()}
     db.call("produce", "old", {"é": [1.50, None]}, 'k"\n', {"h": True}, "key", schema_version=2, deliver_at="2100-01-01")
     db.call("produce", "old", large)
-    db.run("UPDATE walroute._message SET routing_key = 'by hand'; DELETE FROM walroute._message WHERE id = 1")
+    db.run("UPDATE walroute.message_log_1 SET routing_key = 'by hand'; DELETE FROM walroute.message_log_1 WHERE id = 1")
     slow = db.another()
     with slow.transaction():
         slow.call("produce", "old", "1")

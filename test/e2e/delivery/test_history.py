@@ -79,7 +79,7 @@ def test_a_page_of_a_replay_reads_only_its_own_part_of_the_groups_backlog(db, ro
         db.run("SELECT walroute.produce_batch('s', array_fill('1'::jsonb, '{10000}'))")
     db.routed()
     finished = [row.message_id for row in db.receive("s", "g", 10)]
-    db.call("ack", db.one("SELECT id FROM walroute._lease"))
+    db.call("ack", db.one("SELECT lease_id FROM walroute.leases"))
     router.stop()
     db.call("replay", "s", "g")
     runs_read = """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_all_tables WHERE relid = 'walroute._run'::regclass"""

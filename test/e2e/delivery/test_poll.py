@@ -84,8 +84,7 @@ def test_reports_are_an_array_of_objects(db, ids, reports):
 def test_it_says_how_long_to_wait(db, ids):
     lease = db.receive("s", "g", lease="1h")[0].lease_id
     assert poll(db)[1].wait_seconds == 1
-    db.call("postpone", lease, "1h")
-    db.run("UPDATE walroute._delivery SET available_at = clock_timestamp() + '900ms'")
+    db.call("postpone", lease, "900ms")
     taken, answer = poll(db)
     assert taken or 0 < answer.wait_seconds <= 0.9
 

@@ -124,7 +124,8 @@ def test_a_route_and_a_group_with_a_slow_filter_get_theirs_again(db, router):
     (route,) = db.column("SELECT name FROM walroute.consumer_group_config WHERE kind = 'route'")
     wait_for(lambda: db.statuses("s", route) == ["done"] * 3)
     db.run("""INSERT INTO walroute._slow_filter (group_id, digest, seen_at)
-              SELECT id, walroute._filter_digest(filter), now() FROM walroute._group WHERE filter IS NOT NULL""")
+              SELECT id, walroute._filter_digest(filter), now()
+              FROM walroute.list_consumers('s'), walroute.get_binding(stream, name) WHERE filter IS NOT NULL""")
     assert redelivered(db, message_ids=ids[::2]) == ids[::2]
     assert db.call("redeliver", "s", route, message_ids=[ids[1]]) == 1
     wait_for(lambda: db.statuses("s", route) == ["done"] * 4)

@@ -48,8 +48,9 @@ def test_it_begins_and_ends_exactly_at_the_two_moments(db, router, lagging):
     deploy(db, "old", "new", "a", "b", group="without")
     second.run("COMMIT")
     if lagging:
-        sql = "SELECT walroute._job_bringing(walroute._find_group('s', 'g'), id) FROM unnest(%s) id"
-        assert db.column(sql, before + open_at_wait + only_new) == [None, "catch_up", "catch_up"]
+        sql = """SELECT outcome, substring(detail FROM 'about to deliver it, by ([a-z_]+)')
+                 FROM unnest(%s) id, walroute.explain_delivery('s', 'g', id)"""
+        assert db.rows(sql, before + open_at_wait + only_new) == [("unrouted", job) for job in (None, "catch_up", "catch_up")]
         router.start()
     assert had + db.drain("s", "g") == both + open_at_wait + only_new + open_at_install
     assert db.status("s", "g").delayed == 1
@@ -105,7 +106,7 @@ def test_runs_that_are_joined_while_the_job_is_under_way_still_count_as_had(db, 
     db.run("SELECT walroute._apply_change(id) FROM walroute._routing_change WHERE position IS NULL")
     job = db.call("_next_stretch", 1000).job
     assert db.one("SELECT cardinality(zone_seqs) FROM walroute._history") == 2
-    db.run("SELECT walroute._join_runs(id, 1, 70) FROM walroute._group")
+    db.run("SELECT walroute._join_runs(id, 1, 70) FROM walroute.list_consumers('s')")
     assert [row.id for row in db.table("_job_messages", job, 66, 71)] == missed
 
 

@@ -22,7 +22,8 @@ def test_the_pause_doubles_while_a_stream_has_no_work(db):
 
 def test_among_many_streams_it_is_longer_in_proportion_unless_a_cancel_is_waiting(db):
     db.setup("s")
-    db.run("SELECT walroute.register_stream('s' || n) FROM generate_series((SELECT count(*) + 1 FROM walroute._stream), 80) n")
+    existing = db.one("SELECT count(*) FROM walroute.stream_config")
+    db.run("SELECT walroute.register_stream('s' || n) FROM generate_series(%s, 80) n", existing + 1)
     assert pauses(db, "s", 0, 1, 2, 3, 4) == [5, 50, 50, 50, 50]
     db.call("cancel", "s", db.produce("s"))
     assert pauses(db, "s", 1, 4) == [10, 40] and pauses(db, "s80", 4) == [50]

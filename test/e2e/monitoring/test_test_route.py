@@ -21,7 +21,8 @@ def test_a_payload_is_tried_as_it_would_be_stored_and_what_was_not_tested_is_sai
     assert tried(None) == ["plain", "plain"]
     assert warnings == ['group "plain" may not get the message: its filter reads the payload, and none was given']
     db.run("""INSERT INTO walroute._slow_filter (group_id, digest, seen_at, timed_out_at)
-              SELECT id, walroute._filter_digest(filter), now(), now() FROM walroute._group""")
+              SELECT id, walroute._filter_digest(filter), now(), now()
+              FROM walroute.consumer_group_config, walroute.get_binding(stream, name)""")
     assert tried({"n": 1}) and "has timed out in the last day, and was not tested" in warnings[0]
 
 

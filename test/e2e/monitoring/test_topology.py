@@ -68,10 +68,11 @@ DECLARED = [
     "SELECT shape FROM walroute._schema",
     "SELECT to_jsonb(x) - '{stream_id, passed_at, next_at, wake_at}'::text[] FROM walroute._schedule x",
     "SELECT to_jsonb(pg_get_constraintdef(oid)) FROM pg_constraint WHERE conname = 'code_check'",
-    "SELECT jsonb_build_array(name, worker, suspended) FROM walroute._maintenance JOIN walroute._stream ON id = stream_id",
+    """SELECT jsonb_build_array(stream, worker, status = 'suspended')
+       FROM walroute.stream_config, unnest('{janitor, vacuum}'::text[]) w, walroute.maintenance_status(name, w)""",
     *(f"SELECT to_jsonb(x) FROM walroute.{view} x" for view in "schemas junctions emitters endpoints captures flows".split()),
 ]
-WRITES = """SELECT (SELECT max(id) FROM walroute._routing_change) AS change, (SELECT max(id) FROM walroute._action),
+WRITES = """SELECT (SELECT max(id) FROM walroute._routing_change) AS change, (SELECT max(id) FROM walroute.audit_log),
                    (SELECT array_agg(function_name ORDER BY id) FROM walroute._task)"""
 
 

@@ -68,7 +68,7 @@ def awkward_work(db):
 
 
 def outcome(db):
-    kept = "group_id IN (SELECT id FROM walroute._group)"  # a destroyed group may or may not be purged yet
+    kept = "group_id IN (SELECT id FROM walroute.consumer_group_config)"  # a destroyed group may or may not be purged yet
     db.routed()
     return {
         "deliveries": db.rows("SELECT stream, consumer_group, seq, message_id, status FROM walroute.deliveries ORDER BY 1, 2, 3"),

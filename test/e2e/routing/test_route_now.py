@@ -254,9 +254,10 @@ def test_it_finishes_a_job_that_a_router_had_set_aside(db):
     db.setup("s")
     db.call("register_consumer", "s", "g", filter="$.payload.n != 1")
     db.call("route_now")
-    db.run("SELECT walroute._set_aside(id, 0) FROM walroute._group WHERE name = 'g'")
+    db.run("SELECT walroute._set_aside(id, 0) FROM walroute.list_consumers('s')")
     db.run("""INSERT INTO walroute._slow_filter (group_id, digest, seen_at)
-              SELECT id, walroute._filter_digest(filter), now() FROM walroute._group WHERE name = 'g'""")
+              SELECT id, walroute._filter_digest(filter), now()
+              FROM walroute.list_consumers('s'), walroute.get_binding(stream, name)""")
     first, _, third = db.produce("s", 3)
     assert db.call("route_now") == 3 and take(db, "s", "g") == [first, third]
 

@@ -31,7 +31,7 @@ def test_an_id_stays_unsettled_while_its_transaction_changes_its_name(own):
     db = own(own(Cluster()).create_database())
     stream_id = db.setup("s")
     db.produce("s")  # so that the next nextval logs nothing, and needs no xid
-    db.run("DELETE FROM walroute._message")
+    db.run("DELETE FROM walroute.message_log_1")
     owner = db.another()
     owner.run("BEGIN")
     id = owner.one("SELECT nextval(id_sequence) FROM walroute._stream WHERE id = %s", stream_id)

@@ -175,7 +175,7 @@ def test_a_lease_outlasts_failures_and_routers_in_order_and_on_its_first_attempt
     subscriber = own(Subscriber(redis, "c"))
     redis.command("ACL", "SETUSER", "default", "-publish")
     router = with_emitter(db, own, redis)
-    db.run("UPDATE walroute._group SET max_attempts = 1")
+    db.call("alter_consumer", "s", "emitter/e", max_attempts=1)
     db.call("produce", "s", "0", deliver_at=db.one("SELECT now() + '0.2 s'"))
     wait_for(lambda: db.status("s", "emitter/e").leased == 1)
     for n in range(1, 4):

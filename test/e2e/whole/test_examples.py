@@ -93,7 +93,8 @@ def test_a_worker_retries_a_conflict_and_spends_no_attempt(shop, router, own):
 def test_a_worker_declares_again_when_its_heartbeat_says_so(shop, router, own):
     own(Example(shop, "sql_worker.py", "clerk"))
     wait_for(lambda: worker_is(shop, "state = 'idle' AND query ~ 'receive'"))
-    shop.run("DELETE FROM walroute._instance")
+    (instance,) = shop.one("SELECT instances FROM walroute.declared_sets WHERE consumer_group = 'receipts'")
+    assert shop.call("release_instance", "orders", "receipts", instance)
     place(shop, 1)
     wait_for(lambda: shop.status("orders", "receipts").instances == 1)
 
