@@ -45,7 +45,8 @@ def one_message_runs(cluster):
         for count in 50, 500, 5000:
             for _ in range(count):
                 db.run("SELECT walroute.produce('orders', '1'), walroute.route_now()")
-            times[f"{count:,} runs"] = 1000 * timed(lambda: db.receive("orders", "g", count, lease="1h"))
+            take = f"SELECT count(*) FROM walroute.receive('orders', 'g', {count}, '1h')"
+            times[f"{count:,} runs"] = 1000 * timed(db.run, take)
     return {"work": "One receive of runs that have one message each, plain install", "unit": "ms", "medians": times}
 
 

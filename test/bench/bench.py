@@ -19,7 +19,7 @@ from backlogs import backlogs
 from console import console
 from databases import databases
 from decoding import decoding
-from endpoints import endpoints, endpoints_apart
+from endpoints import endpoints, endpoints_apart, endpoints_plain
 from flows import flows
 from junction import junction
 from latency import latency, latency_x10
@@ -63,7 +63,7 @@ PARTS = {
         *(batches.fan_out_x10, batches.fan_out_1000_x10, batches.fan_out_text_x10, latency_x10, ordered_x10),
         *(emitters.into_kafka, emitters.into_jetstream, emitters.into_redis, emitters.into_webhooks),
         *(capture.captured_writes, capture.backfill, capture.table_into_kafka),
-        *(endpoints, endpoints_apart, schedules, matcher, databases),
+        *(endpoints, endpoints_apart, endpoints_plain, schedules, matcher, databases),
         *map(given_a_server, [decoding, router_scale, sources, held_snapshot, long_history, blocked_key, backlogs]),
         *map(given_a_server, [hard_tasks, junction, slow_filter, flows, skip, node_worker, go_worker, python_worker, console]),
     ]

@@ -33,9 +33,9 @@ def figure(work: str, unit: str, *values: float) -> dict:
 
 
 class Shop:
-    def __init__(self, own: Callable) -> None:
+    def __init__(self, own: Callable, form: str = "extension") -> None:
         self.url, self.silent_url = self.serve(own), self.serve(own)
-        self.db: Db = own(own(start_cluster()).create_database(form="extension"))
+        self.db: Db = own(own(start_cluster()).create_database(form=form))
         self.db.setup("s")
         names = own(NameServer(lambda name: None if "hang" in name else ["127.0.0.1"], ttl=1))
         self.router = names.start(own(Router(self.db, "--config", config_file(**LOOPBACK), binary=PLAIN)))
@@ -130,3 +130,12 @@ def endpoints_apart() -> Iterator[dict]:
             yield figure(f"each on its own host, {each} for each", "requests/s", shop.rate(each))
         yield figure("each on its own host", "MB", peak_mb(shop.router.process.pid))
         yield figure("each on its own host", "threads", shop.threads)
+
+
+def endpoints_plain() -> Iterator[dict]:
+    with owning() as own:
+        shop = Shop(own, "plain")
+        shop.register(shop.url, COUNT)
+        shop.db.routed()
+        for each in 1, 5:
+            yield figure(f"plain install, {each} for each", "requests/s", shop.rate(each))
