@@ -259,7 +259,8 @@ def test_one_that_hangs_holds_no_transaction_no_other_endpoint_and_no_stop(db: D
     register_endpoint(db, sound.url, "sound")
     produce(db, *payloads)
     wait_for(lambda: len(sound.taken) == len(payloads))
-    wait_for(lambda: not db.column("SELECT 1 FROM pg_stat_activity WHERE application_name = 'walroute tasks' AND state <> 'idle'"))
+    busy = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'walroute tasks' AND state <> 'idle'"
+    wait_for(lambda: not db.column(busy))
     router.stop()
     assert status(db, "stuck").backlog == 2 * len(payloads)
 
