@@ -68,11 +68,16 @@ CREATE FUNCTION _count_fitting(s _stream, ids bigint[], most_bytes bigint) RETUR
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     spans constant int8range[] := walroute._id_spans(ids);
-    m record;
+    unused bigint;
+    unused_text text;
+    unused_time timestamptz;
+    headers jsonb;
+    payload jsonb;
     fitting integer := 0;
 BEGIN
-    FOR m IN EXECUTE walroute._fetch_query(s, ids, spans, NULL) USING ids, NULL::integer[], spans, NULL::uuid LOOP
-        most_bytes := most_bytes - walroute._size_in_batch(m.payload) - walroute._size_in_batch(m.headers);
+    FOR unused_text, unused, unused_text, unused_text, headers, payload, unused, unused_time, unused
+    IN EXECUTE walroute._fetch_query(s, ids, spans, NULL) USING ids, NULL::integer[], spans, NULL::text LOOP
+        most_bytes := most_bytes - walroute._size_in_batch(payload) - walroute._size_in_batch(headers);
         IF most_bytes <= 0 THEN
             RETURN fitting;
         END IF;
