@@ -6,6 +6,13 @@ RETURN ARRAY(SELECT seq FROM _delivery
              WHERE group_id = g.id AND status = 'dead' AND (ids IS NULL OR (message_id IN (SELECT unnest(ids))) IS TRUE)
              ORDER BY seq FOR UPDATE);
 
+CREATE FUNCTION _log_on_dead(action text, g _group, size integer, ids bigint[]) RETURNS void
+LANGUAGE sql BEGIN ATOMIC
+    SELECT _log_action(action, _stream_by_id(g.stream_id), g, size,
+                       jsonb_build_object('message_ids', _ids_for_record(ids)))
+    WHERE size > 0;
+END;
+
 CREATE FUNCTION redrive(stream text, consumer_group text, message_ids bigint[] DEFAULT NULL) RETURNS integer
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -18,9 +25,7 @@ BEGIN
     SET status = CASE WHEN available_at > moment THEN 'delayed' ELSE 'ready' END, attempt = 0,
         available_at = greatest(available_at, moment), last_error = coalesce(last_error, 'redriven')
     WHERE ctid = ANY (rows);
-    PERFORM walroute._log_action('redrive', walroute._stream_by_id(g.stream_id), g, cardinality(rows),
-                                 jsonb_build_object('message_ids', walroute._ids_for_record(message_ids)))
-    WHERE cardinality(rows) > 0;
+    PERFORM walroute._log_on_dead('redrive', g, cardinality(rows), message_ids);
     RETURN cardinality(rows);
 END
 $$;
@@ -32,9 +37,7 @@ DECLARE
     seqs bigint[] := walroute._lock_dead(g, message_ids);
 BEGIN
     PERFORM walroute._conclude(g, seqs, 'discarded');
-    PERFORM walroute._log_action('discard', walroute._stream_by_id(g.stream_id), g, cardinality(seqs),
-                                 jsonb_build_object('message_ids', walroute._ids_for_record(message_ids)))
-    WHERE cardinality(seqs) > 0;
+    PERFORM walroute._log_on_dead('discard', g, cardinality(seqs), message_ids);
     RETURN cardinality(seqs);
 END
 $$;

@@ -5,6 +5,12 @@ SELECT DISTINCT i.group_id, i.name
 FROM _instance i JOIN _group g ON g.id = i.group_id AND g.declaration_id = i.declaration_id
 WHERE i.expires_at > clock_timestamp();
 
+CREATE FUNCTION _add_instance(g _group, instance text, ttl interval) RETURNS void
+LANGUAGE sql BEGIN ATOMIC
+    INSERT INTO _instance (group_id, name, declaration_id, ttl, expires_at)
+    VALUES (g.id, instance, g.declaration_id, ttl, _after(clock_timestamp(), ttl));
+END;
+
 -- A busy worker adds a row only once a twentieth of the time has gone.
 CREATE FUNCTION _renew_instance(g _group, instance text) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -15,8 +21,7 @@ BEGIN
     WHERE i.group_id = g.id AND i.name = instance AND i.declaration_id = g.declaration_id
     ORDER BY i.expires_at DESC LIMIT 1;
     IF latest.expires_at < clock_timestamp() + latest.ttl * 0.95 THEN
-        INSERT INTO walroute._instance (group_id, name, declaration_id, ttl, expires_at)
-        VALUES (g.id, instance, g.declaration_id, latest.ttl, walroute._after(clock_timestamp(), latest.ttl));
+        PERFORM walroute._add_instance(g, instance, latest.ttl);
     END IF;
     RETURN latest.group_id IS NOT NULL;
 END

@@ -176,8 +176,7 @@ BEGIN
     IF instance IS NOT NULL AND outcome <> 'waiting' THEN
         DELETE FROM walroute._instance WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM walroute._instance i WHERE i.group_id = g.id AND i.name = instance FOR UPDATE SKIP LOCKED));
-        INSERT INTO walroute._instance (group_id, name, declaration_id, ttl, expires_at)
-        VALUES (g.id, instance, g.declaration_id, instance_ttl, walroute._after(clock_timestamp(), instance_ttl));
+        PERFORM walroute._add_instance(g, instance, instance_ttl);
     END IF;
     RETURN outcome;
 END

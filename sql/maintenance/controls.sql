@@ -1,5 +1,10 @@
 -- Showing, suspending and resuming the passes over a stream.
 
+CREATE FUNCTION _check_kind_of_pass(kind text) RETURNS void
+LANGUAGE sql BEGIN ATOMIC
+    SELECT _check_given('worker', kind IS NOT NULL), _check_choice('worker', kind, 'janitor', 'vacuum');
+END;
+
 CREATE FUNCTION _maintenance_state(s _stream, of_kind text) RETURNS maintenance_state
 LANGUAGE sql BEGIN ATOMIC
     SELECT s.name, m.worker,
@@ -11,7 +16,7 @@ END;
 
 CREATE FUNCTION maintenance_status(stream text, worker text) RETURNS maintenance_state
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-    SELECT _check_given('worker', worker IS NOT NULL), _check_choice('worker', worker, 'janitor', 'vacuum');
+    SELECT _check_kind_of_pass(worker);
     SELECT _maintenance_state(_stream_for('maintenance_status', stream), worker);
 END;
 
@@ -20,8 +25,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     s walroute._stream;
 BEGIN
-    PERFORM walroute._check_given('worker', of_kind IS NOT NULL),
-            walroute._check_choice('worker', of_kind, 'janitor', 'vacuum');
+    PERFORM walroute._check_kind_of_pass(of_kind);
     s := walroute._find_stream(stream);
     UPDATE walroute._maintenance SET suspended = wanted WHERE stream_id = s.id AND worker = of_kind;
     RETURN walroute._maintenance_state(s, of_kind);

@@ -36,14 +36,17 @@ BEGIN
 END
 $$;
 
+-- The stream's groups that are destroyed and not yet purged.
+CREATE FUNCTION _destroyed_groups(of_stream integer) RETURNS integer[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT group_id FROM _routing_change WHERE kind = 'drop_group' AND stream_id = of_stream);
+
 -- Every id that anything of the stream's still has under this key.
 CREATE FUNCTION _ids_under_key(of_stream integer, key text) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    groups integer[] := ARRAY(
-        SELECT id FROM walroute._group WHERE stream_id = of_stream
-        UNION ALL   -- those that are destroyed and not yet purged
-        SELECT group_id FROM walroute._routing_change WHERE kind = 'drop_group' AND stream_id = of_stream);
+    groups integer[] := ARRAY(SELECT id FROM walroute._group WHERE stream_id = of_stream)
+                        || walroute._destroyed_groups(of_stream);
 BEGIN
     RETURN walroute._spans_among(ARRAY(
         SELECT id FROM walroute._message WHERE stream_id = of_stream AND message_key = key
@@ -127,8 +130,7 @@ $$;
 CREATE FUNCTION _erase_from_destroyed(of_stream integer, ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    groups integer[] := ARRAY(SELECT group_id FROM walroute._routing_change
-                              WHERE kind = 'drop_group' AND stream_id = of_stream);
+    groups integer[] := walroute._destroyed_groups(of_stream);
 BEGIN
     PERFORM FROM walroute._turn WHERE group_id = ANY (groups) AND last_turn = 0 FOR UPDATE;   -- a last receive
     PERFORM FROM walroute._flow WHERE group_id = ANY (groups) FOR UPDATE;

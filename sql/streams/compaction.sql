@@ -71,11 +71,15 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
                         WHERE h.stream_id = s.id AND h.message_id IS NOT NULL)) m;
 END;
 
+CREATE FUNCTION _head_of(s _stream, key text) RETURNS SETOF keyed_message
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT * FROM _heads(s, ARRAY(SELECT h.message_id FROM _compaction_head h
+                                  WHERE h.stream_id = s.id AND h.message_key = key));
+END;
+
 CREATE FUNCTION compaction_head(stream text, message_key text) RETURNS SETOF keyed_message
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp BEGIN ATOMIC
-    SELECT m.* FROM _stream_for('compaction_head', stream) s,
-        _heads(s, ARRAY(SELECT h.message_id FROM _compaction_head h
-                        WHERE h.stream_id = s.id AND h.message_key = compaction_head.message_key)) m;
+    SELECT m.* FROM _stream_for('compaction_head', stream) s, _head_of(s, message_key) m;
 END;
 
 CREATE FUNCTION lock_compaction_head(stream text, message_key text) RETURNS SETOF keyed_message
@@ -89,9 +93,7 @@ BEGIN
     INSERT INTO walroute._compaction_head (stream_id, message_key, touched_at)
     VALUES (s.id, message_key, clock_timestamp())
     ON CONFLICT ON CONSTRAINT _compaction_head_pkey DO UPDATE SET touched_at = excluded.touched_at;
-    RETURN QUERY
-    SELECT * FROM walroute._heads(s, ARRAY(SELECT h.message_id FROM walroute._compaction_head h
-                                           WHERE h.stream_id = s.id AND h.message_key = lock_compaction_head.message_key));
+    RETURN QUERY SELECT * FROM walroute._head_of(s, message_key);
 END
 $$;
 

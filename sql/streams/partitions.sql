@@ -57,6 +57,14 @@ LANGUAGE sql
 RETURN CASE current_setting('walroute.segment_' || s.id_sequence::oid::text, true) WHEN segment::text THEN true
        ELSE _try_partition(s, segment) END;
 
+-- The decoder reads a stream's name from here.
+CREATE FUNCTION _label_log(stream_id integer, name text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('COMMENT ON TABLE %s IS %L', walroute._log_name(stream_id), name);
+END
+$$;
+
 -- Read from the catalog alone, so it locks no partition.
 CREATE FUNCTION _partitions(stream_id integer) RETURNS TABLE (segment bigint, relation regclass)
 LANGUAGE sql STABLE BEGIN ATOMIC

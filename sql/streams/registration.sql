@@ -20,7 +20,7 @@ BEGIN
         EXIT WHEN to_regclass(walroute._log_name(s.id)) IS NULL;
     END LOOP;
     s.id_sequence := walroute._create_stream_tables(s.id);
-    EXECUTE format('COMMENT ON TABLE %s IS %L', walroute._log_name(s.id), stream);   -- the decoder reads the name there
+    PERFORM walroute._label_log(s.id, stream);
     EXECUTE format('INSERT INTO walroute._stream (id, name, id_sequence, created_at, tables_version, has_schema, %1$s)
                     SELECT $1, $2, $3, now(), 1, false, %1$s FROM jsonb_populate_record(NULL::walroute._stream, $4)',
                    walroute._setting_columns())
@@ -100,7 +100,7 @@ BEGIN
                                  'Choose another name.', 'WR002');
     END IF;
     UPDATE walroute._stream SET name = new_name WHERE id = s.id;
-    EXECUTE format('COMMENT ON TABLE %s IS %L', walroute._log_name(s.id), new_name);   -- for the decoder
+    PERFORM walroute._label_log(s.id, new_name);
     RETURN (SELECT c FROM walroute.stream_config c WHERE c.id = s.id);
 END
 $$;

@@ -93,6 +93,7 @@ $$;
 CREATE FUNCTION _store_task(t _task, error_stream text) RETURNS _task
 LANGUAGE plpgsql AS $$
 DECLARE
+    errors walroute._stream;
     replaced walroute._task;
 BEGIN
     PERFORM walroute._check_duration('flush_each', t.flush_each, '1 ms'),
@@ -103,8 +104,9 @@ BEGIN
     IF (t.on_error = 'send') <> (error_stream IS NOT NULL) THEN
         PERFORM walroute._refuse('on_error => ''send'' and error_stream go together');
     ELSIF error_stream IS NOT NULL THEN
-        t.error_stream_id := (walroute._find_stream(error_stream)).id;
-        PERFORM walroute._check_not_reserved((walroute._find_stream(error_stream)).name);
+        errors := walroute._find_stream(error_stream);
+        PERFORM walroute._check_not_reserved(errors.name);
+        t.error_stream_id := errors.id;
     END IF;
 
     DELETE FROM walroute._task WHERE (junction, name) = (t.junction, t.name) AND NOT draining RETURNING * INTO replaced;
