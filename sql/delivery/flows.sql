@@ -69,7 +69,7 @@ DECLARE
     change_id bigint;
 BEGIN
     DELETE FROM walroute._flow WHERE group_id = g.id RETURNING * INTO before;   -- waits for the receive under way
-    f.seen_seq := coalesce(before.seen_seq, (SELECT least(floor_seq, open_runs[1]) FROM walroute._newest_mark
+    f.seen_seq := coalesce(before.seen_seq, (SELECT first_open FROM walroute._newest_mark
                                              WHERE group_id = g.id AND num_nonnulls(f.tenant_segment, f.priorities) > 0));
     INSERT INTO walroute._flow (group_id, tenant_segment, priorities, syntax, max_in_flight, max_in_flight_per_tenant, rate,
                                 rate_per_tenant, rate_period, seen_seq, fronts)

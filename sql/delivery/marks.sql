@@ -1,11 +1,11 @@
 -- Marks, which spare receive the runs that are finished and the leases that are live. See _mark for what one says.
 
 -- There is one for every group. A mark is written at least every 16 runs, so no run from `unclaimed_from` on has been
--- touched, unless it was skipped or is in a lane.
+-- touched, unless it was skipped or is in a lane. No run before `first_open` has anything unclaimed.
 CREATE VIEW _newest_mark AS
 SELECT g.id AS group_id, coalesce(m.floor_seq, 0) AS floor_seq, coalesce(m.open_runs, '{}') AS open_runs,
        coalesce(m.quiet_until, 'infinity') AS quiet_until, coalesce(m.floor_seq, 0) + 16 * most AS unclaimed_from,
-       g.stream_id, g.name, g.ordering, g
+       coalesce(least(m.floor_seq, m.open_runs[1]), 0) AS first_open, g.stream_id, g.name, g.ordering, g
 FROM _run_length, _group g
 LEFT JOIN LATERAL (SELECT floor_seq, open_runs, quiet_until FROM _mark WHERE group_id = g.id
                    ORDER BY floor_seq DESC, quiet_until DESC LIMIT 1) m ON true;
@@ -30,8 +30,7 @@ CREATE FUNCTION _has_open_run(of_group integer) RETURNS TABLE (has_one boolean)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT true FROM _run
     WHERE group_id = of_group AND claimed < cardinality(message_ids)
-      AND seq >= coalesce((SELECT least(floor_seq, open_runs[1]) FROM _mark WHERE group_id = of_group
-                           ORDER BY floor_seq DESC, quiet_until DESC LIMIT 1), 0)
+      AND seq >= (SELECT first_open FROM _newest_mark WHERE group_id = of_group)
     ORDER BY seq LIMIT 1;
 END;
 

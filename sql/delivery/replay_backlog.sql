@@ -13,7 +13,7 @@ DECLARE
     start bigint := (
         SELECT CASE WHEN n.change_id IS NOT NULL THEN coalesce(h.surveyed_seq, n.from_seq) - walroute._merge_reach()
                     WHEN c.kind = 'replay' THEN coalesce(h.surveyed_seq, (
-                        SELECT least(floor_seq, open_runs[1]) FROM walroute._newest_mark WHERE group_id = h.group_id)) END
+                        SELECT first_open FROM walroute._newest_mark WHERE group_id = h.group_id)) END
         FROM walroute._routing_change c
         WHERE c.id = h.change_id AND c.position > h.next_position AND h.surveyed_seq IS DISTINCT FROM h.first_seq);
     zones record;

@@ -11,7 +11,7 @@ DECLARE
     last_seq bigint;
     total bigint := 0;
 BEGIN
-    FOR g IN SELECT r.group_id, r.packed_seq, least(m.floor_seq, m.open_runs[1], (
+    FOR g IN SELECT r.group_id, r.packed_seq, least(m.first_open, (
                  SELECT min(l.first_run) FROM walroute._lease l
                  WHERE l.group_id = r.group_id AND l.first_run > r.packed_seq)) AS finished_below
              FROM walroute._routed_group r JOIN walroute._newest_mark m USING (group_id)

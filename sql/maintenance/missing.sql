@@ -43,8 +43,7 @@ DECLARE
               ORDER BY group_id) m,
              LATERAL (SELECT x FROM walroute._run x
                       WHERE x.group_id = m.group_id
-                        AND x.seq >= greatest(least(m.floor_seq, m.open_runs[1]),
-                                              CASE m.group_id WHEN start.group_id THEN start.place END)
+                        AND x.seq >= greatest(m.first_open, CASE m.group_id WHEN start.group_id THEN start.place END)
                       ORDER BY x.seq LIMIT 128) r(run)
         LIMIT 128);
     last walroute._run := runs[cardinality(runs)];

@@ -21,7 +21,7 @@ CREATE FUNCTION _discard_from_runs(of_group integer, ids int8multirange, are_can
                                    among int8multirange DEFAULT '{(,)}') RETURNS int8multirange
 LANGUAGE plpgsql AS $$
 DECLARE
-    first_open bigint := (SELECT least(floor_seq, open_runs[1]) FROM walroute._newest_mark WHERE group_id = of_group);
+    first_open bigint := (SELECT m.first_open FROM walroute._newest_mark m WHERE m.group_id = of_group);
     runs tid[];
     seqs int8multirange;
 BEGIN
