@@ -17,8 +17,9 @@
 #include "fetch.h"
 #include "lines.h"
 
-/* As long as _emitters_lease takes one for. */
+/* As long as _emitters_lease takes one for, and as long as _kept_lease wants one to last. */
 #define KEPT_FOR (INT64CONST(99) * 365 * USECS_PER_DAY)
+#define KEPT_OVER (INT64CONST(50) * 365 * USECS_PER_DAY)
 
 enum {
     GROUP,
@@ -180,7 +181,7 @@ static bool has_kept_lease(const Taking *taking)
 {
     return first_row(table_to_read(taking->call, &LEASES), &LEASES_BY_EXPIRY,
                      WHERE(EQUAL(1, Int32GetDatum(taking->group.id)),
-                           AFTER(2, TimestampTzGetDatum(GetCurrentTimestamp() + KEPT_FOR / 2)))) !=
+                           AFTER(2, TimestampTzGetDatum(GetCurrentTimestamp() + KEPT_OVER)))) !=
            NULL;
 }
 

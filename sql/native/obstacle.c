@@ -36,7 +36,7 @@ static const Use PARTITION = {&MESSAGES, true, {&MESSAGES_BY_ID}};
 
 static const char *obstacle_to(Call *call, const Use *use, const char *name)
 {
-    Table *table = table_named(call, use->table, name, use->written);
+    Table *table = table_named(call, use->table, name, use->written ? TO_WRITE : TO_READ);
 
     if (call->unfit)
         return table->obstacle;

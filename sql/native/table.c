@@ -182,35 +182,33 @@ static void prepare_to_write(Table *table)
     give_up_for(table, added_index(table->target));
 }
 
-Table *table_named(Call *call, const TableLayout *layout, const char *name, bool to_write)
+Table *table_named(Call *call, const TableLayout *layout, const char *name, Access access)
 {
-    Table *table = open_table(call, layout, name, to_write ? RowExclusiveLock : AccessShareLock);
+    Table *table =
+        open_table(call, layout, name, access == TO_READ ? AccessShareLock : RowExclusiveLock);
 
     if (!table->relation)
         call_give_up(call);
-    else if (to_write)
+    else if (access == TO_REMOVE)
+        prepare_to_remove(table);
+    else if (access == TO_WRITE)
         prepare_to_write(table);
     return table;
 }
 
 Table *table_to_read(Call *call, const TableLayout *layout)
 {
-    return table_named(call, layout, layout->name, false);
-}
-
-Table *table_to_write(Call *call, const TableLayout *layout)
-{
-    return table_named(call, layout, layout->name, true);
+    return table_named(call, layout, layout->name, TO_READ);
 }
 
 Table *table_to_remove_from(Call *call, const TableLayout *layout)
 {
-    Table *table = open_table(call, layout, layout->name, RowExclusiveLock);
+    return table_named(call, layout, layout->name, TO_REMOVE);
+}
 
-    if (!table->relation)
-        call_give_up(call);
-    prepare_to_remove(table);
-    return table;
+Table *table_to_write(Call *call, const TableLayout *layout)
+{
+    return table_named(call, layout, layout->name, TO_WRITE);
 }
 
 static Table *open_partition(Call *call, int32 stream_id, int64 segment, LOCKMODE mode)

@@ -22,11 +22,17 @@ typedef struct Table {
     const char *obstacle; /* why it made the call unfit, such as "has the trigger t" */
 } Table;
 
+typedef enum Access {
+    TO_READ,
+    TO_REMOVE, /* which opens no index */
+    TO_WRITE,
+} Access;
+
 /* The call owns what these return. */
 Table *table_to_read(Call *call, const TableLayout *layout);
 Table *table_to_write(Call *call, const TableLayout *layout);
-Table *table_to_remove_from(Call *call, const TableLayout *layout); /* which opens no index */
-Table *table_named(Call *call, const TableLayout *layout, const char *name, bool to_write);
+Table *table_to_remove_from(Call *call, const TableLayout *layout);
+Table *table_named(Call *call, const TableLayout *layout, const char *name, Access access);
 
 /* A partition of a stream's log, or NULL if there is none. A negative segment is the overflow. */
 Table *partition_to_read(Call *call, int32 stream_id, int64 segment);
