@@ -10,13 +10,10 @@
  */
 #include <sys/param.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "tasks/blame.h"
-#include "tasks/encode.h"
+#include "tasks/sending.h"
 #include "tasks/sinks/sender.h"
-#include "tasks/task.h"
 
 /* The most text that an emitter holds. A longer payload goes alone. */
 #define PART_BYTES (2 * 1024 * 1024)
@@ -42,17 +39,6 @@
 /* As a rule a small lease took all there was. While all of it lingers, the next look can wait. */
 #define SECOND_LOOK_MS 2000
 
-/* Owns all that it points to. */
-typedef struct Sending {
-    char *group_id;
-    int64_t version; /* of the definition by which it was sent */
-    PGresult *rows;
-    Encoded encoded;
-    int recorded; /* how many of the two statements that record its outcomes are done */
-} Sending;
-
-typedef VECTOR(Try) Tries;
-
 typedef enum Phase {
     PHASE_READY,
     PHASE_SENT,
@@ -71,26 +57,15 @@ typedef struct Emitter {
     VECTOR(Sending) sendings; /* between batches, those with a message under way */
 } Emitter;
 
-static int count_outcomes(const SinkBatch *sent, int among, Outcome outcome)
-{
-    int count = 0;
-
-    for (int row = 0; row < among; row++)
-        count += sent->messages[row].outcome == outcome;
-    return count;
-}
-
 static void free_finished(Emitter *emitter)
 {
     for (size_t i = emitter->sendings.count; i-- > 0;) {
         Sending *sending = &emitter->sendings.items[i];
         const SinkBatch *sent = &sending->encoded.batch;
 
-        if (count_outcomes(sent, sent->count, OUTCOME_UNDER_WAY) > 0)
+        if (sink_count_outcomes(sent, sent->count, OUTCOME_UNDER_WAY) > 0)
             continue;
-        encoded_free(&sending->encoded);
-        PQclear(sending->rows);
-        free(sending->group_id);
+        sending_free(sending);
         *sending = emitter->sendings.items[--emitter->sendings.count];
     }
 }
@@ -142,140 +117,10 @@ static bool open_emitter(TaskBatch *batch)
     return true;
 }
 
-/* Of a sink that keeps the order, nothing counts after a message that is unsent. */
-static int count_what_counts(const Emitter *emitter, const SinkBatch *sent)
-{
-    int count = 0;
-
-    while (count < sent->count &&
-           (emitter->sender->kind->by_key || sent->messages[count].outcome != OUTCOME_UNSENT))
-        count++;
-    return count;
-}
-
-static bool acknowledge(TaskBatch *batch, const Sending *sending, int count, Error *error)
-{
-    const PGresult *rows = sending->rows;
-    const SinkBatch *sent = &sending->encoded.batch;
-    Buffer ids = {0}; /* none: all that the lease has */
-    int64_t delivered = count_outcomes(sent, count, OUTCOME_DELIVERED);
-    bool ok, is_idle = false;
-
-    for (int row = 0; delivered < db_int(rows, 0, EMIT_HELD) && row < count; row++)
-        if (sent->messages[row].outcome == OUTCOME_DELIVERED)
-            buffer_add_element(&ids, PQgetvalue(rows, row, EMIT_MESSAGE_ID));
-    ok = delivered == 0 ||
-         db_answer(TASK_QUERY(batch->task, error, "SELECT walroute._emitted($1, $2, $3, $4)",
-                              DB_NUMBER(batch->task->id), sending->group_id,
-                              PQgetvalue(rows, 0, EMIT_LEASE_ID), ids.data),
-                   &is_idle);
-    if (is_idle && strcmp(sending->group_id, batch->group_id) == 0)
-        batch->pause = (Pause){0, FOR_EVER_MS};
-    batch->task->counters->emitted += batch->task->evicted ? 0 : (uint64_t)delivered;
-    buffer_free(&ids);
-    return ok;
-}
-
-static bool is_failure(Outcome outcome)
-{
-    return outcome == OUTCOME_FAILED || outcome == OUTCOME_UNAVAILABLE ||
-           outcome == OUTCOME_REFUSED;
-}
-
-/* As _not_emitted takes it. `try` is NULL for a broker, which only refuses. */
-static const char *verdict_on(const Emitter *emitter, const Try *try)
-{
-    if (!try || try->message->outcome == OUTCOME_REFUSED)
-        return "final";
-    if (try->message->outcome == OUTCOME_UNAVAILABLE)
-        return try->message->is_gone ? "gone" : "unavailable";
-    return try->counts ? "counts" : emitter->blame.is_failing ? "outage" : "unproven";
-}
-
-/* `tries` has one for each message, or is NULL. */
-static bool record_failures(const Emitter *emitter, TaskBatch *batch, const Sending *sending,
-                            const Try *tries, int count, Error *error)
-{
-    const PGresult *rows = sending->rows;
-    Buffer ids = {0}, codes = {0}, reasons = {0}, verdicts = {0};
-    PGresult *dead = NULL;
-    bool ok;
-
-    for (int row = 0; row < count; row++) {
-        const Outgoing *message = &sending->encoded.batch.messages[row];
-
-        if (!is_failure(message->outcome))
-            continue;
-        buffer_add_element(&ids, PQgetvalue(rows, row, EMIT_MESSAGE_ID));
-        buffer_add_element(&codes, message->sqlstate);
-        buffer_add_element(&reasons, message->reason);
-        buffer_add_element(&verdicts, verdict_on(emitter, tries ? &tries[row] : NULL));
-    }
-    ok = !ids.data ||
-         (dead = TASK_QUERY(batch->task, error,
-                            "SELECT * FROM walroute._not_emitted($1, $2, $3, $4, $5, $6, $7)",
-                            sending->group_id, PQgetvalue(rows, 0, EMIT_LEASE_ID), ids.data,
-                            codes.data, reasons.data, verdicts.data, DB_NUMBER(sending->version)));
-    for (int row = 0; row < PQntuples(dead); row++)
-        if (PQgetisnull(dead, row, 0))
-            batch->disabled = true;
-        else
-            task_log_dead_letter(batch, PQgetvalue(dead, row, 0), PQgetvalue(dead, row, 1));
-    PQclear(dead);
-    buffer_free(&ids);
-    buffer_free(&codes);
-    buffer_free(&reasons);
-    buffer_free(&verdicts);
-    return ok;
-}
-
-/* An outcome that could not be recorded is dropped: it is still leased, and is sent again. */
-static bool record(const Emitter *emitter, TaskBatch *batch, Sending *sending, const Try *tries,
-                   Error *error)
-{
-    SinkBatch *sent = &sending->encoded.batch;
-    int count = count_what_counts(emitter, sent);
-
-    if (sending->recorded == 0)
-        sending->recorded += acknowledge(batch, sending, count, error);
-    if (sending->recorded == 1)
-        sending->recorded += record_failures(emitter, batch, sending, tries, count, error);
-    for (int row = 0; !batch->task->evicted && row < count; row++)
-        if (sent->messages[row].outcome != OUTCOME_UNDER_WAY)
-            sent->messages[row] = (Outgoing){.outcome = OUTCOME_UNSENT};
-    return sending->recorded == 2;
-}
-
-/* Adds a try for each message. If the database cannot say which have failed before, none has. */
-static void list_tries(TaskBatch *batch, const Sending *sending, Tries *tries)
-{
-    const SinkBatch *sent = &sending->encoded.batch;
-    size_t first = tries->count;
-    bool any_failed = false;
-    PGresult *known = NULL;
-    Error ignored;
-
-    for (int row = 0; row < sent->count; row++) {
-        VECTOR_ADD(*tries) = (Try){.message_id = db_int(sending->rows, row, EMIT_MESSAGE_ID),
-                                   .message = &sent->messages[row]};
-        any_failed |= is_failure(sent->messages[row].outcome);
-    }
-    if (any_failed)
-        known = TASK_QUERY(batch->task, &ignored, "SELECT * FROM walroute._failed_before($1)",
-                           PQgetvalue(sending->rows, 0, EMIT_LEASE_ID));
-    for (int row = 0; row < PQntuples(known); row++) {
-        int64_t message_id = db_int(known, row, 0);
-
-        for (size_t i = first; i < tries->count; i++)
-            tries->items[i].failed_before |= tries->items[i].message_id == message_id;
-    }
-    PQclear(known);
-}
-
 static void log_failures(const Tries *tries)
 {
     for (const Try *try = tries->items; try < tries->items + tries->count; try++)
-        if (is_failure(try->message->outcome))
+        if (outcome_is_failure(try->message->outcome))
             log_line(LOG_WARNING, "message %lld was not delivered: %s%s",
                      (long long)try->message_id, try->message->reason,
                      try->message->outcome == OUTCOME_REFUSED ? ""
@@ -292,7 +137,7 @@ static void judge(Emitter *emitter, TaskBatch *batch)
 
     tries->count = 0;
     for (size_t i = 0; i < emitter->sendings.count && !batch->task->evicted; i++)
-        list_tries(batch, &emitter->sendings.items[i], tries);
+        sending_list_tries(&emitter->sendings.items[i], batch->task, tries);
     if (tries->count == 0 || batch->task->evicted)
         return;
     cause = blame_judge(&emitter->blame, tries->items, tries->count, batch->task->delays, now_ms);
@@ -318,9 +163,10 @@ static Step finish_send(Emitter *emitter, TaskBatch *batch)
     Task *task = batch->task;
     const Try *tries;
     Error error;
-    bool is_unchanged = emitter->sendings.count == 1 && emitter->sent.count < MOST_FOR_ENDPOINT &&
-                        count_outcomes(&emitter->sent, emitter->sent.count, OUTCOME_UNDER_WAY) ==
-                            db_int(emitter->sendings.items[0].rows, 0, EMIT_HELD);
+    bool is_unchanged =
+        emitter->sendings.count == 1 && emitter->sent.count < MOST_FOR_ENDPOINT &&
+        sink_count_outcomes(&emitter->sent, emitter->sent.count, OUTCOME_UNDER_WAY) ==
+            db_int(emitter->sendings.items[0].rows, 0, EMIT_HELD);
 
     if (emitter->phase == PHASE_SENT) {
         emitter->has_failed = !emitter->sent.ok;
@@ -332,7 +178,8 @@ static Step finish_send(Emitter *emitter, TaskBatch *batch)
     for (size_t i = 0; i < emitter->sendings.count && !task->evicted; i++) {
         Sending *sending = &emitter->sendings.items[i];
 
-        if (!record(emitter, batch, sending, tries, &error) && !task->evicted && emitter->sent.ok) {
+        if (!sending_record(sending, batch, tries, &emitter->blame, &error) && !task->evicted &&
+            emitter->sent.ok) {
             emitter->sent.ok = false;
             batch->error = error;
         }
@@ -366,14 +213,9 @@ static Step begin_send(Emitter *emitter, TaskBatch *batch, SinkBatch sent)
 
 static void list_under_way(const Emitter *emitter, const char *group_id, Buffer *ids)
 {
-    for (size_t i = 0; i < emitter->sendings.count; i++) {
-        const Sending *sending = &emitter->sendings.items[i];
-        int count = strcmp(sending->group_id, group_id) == 0 ? sending->encoded.batch.count : 0;
-
-        for (int row = 0; row < count; row++)
-            if (sending->encoded.batch.messages[row].outcome == OUTCOME_UNDER_WAY)
-                buffer_add_element(ids, PQgetvalue(sending->rows, row, EMIT_MESSAGE_ID));
-    }
+    for (size_t i = 0; i < emitter->sendings.count; i++)
+        if (strcmp(emitter->sendings.items[i].group_id, group_id) == 0)
+            sending_list_under_way(&emitter->sendings.items[i], ids);
 }
 
 static PGresult *lease(const Emitter *emitter, TaskBatch *batch, bool long_allowed, Error *error)
@@ -420,10 +262,7 @@ static Step emit_next(Emitter *emitter, TaskBatch *batch)
         batch->blocked = emitter->sendings.count == 0;
         return wait_for(emitter, batch, (Pause){0, FOR_EVER_MS});
     }
-    sending = (Sending){.group_id = memory_copy_or_null(batch->group_id),
-                        .version = batch->version,
-                        .rows = rows,
-                        .encoded = encode_rows(rows, batch->channel)};
+    sending = sending_create(batch, rows, emitter->sender->kind->by_key);
     VECTOR_ADD(emitter->sendings) = sending;
     sending.encoded.batch.may_linger = !is_long && emitter->sendings.count <= MOST_LINGERING;
     return begin_send(emitter, batch, sending.encoded.batch);

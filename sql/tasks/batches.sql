@@ -146,12 +146,9 @@ BEGIN
         group_id := g.id;
         size := coalesce(batch.size, 0);
         wait_ms := batch.wait_ms;
-        IF t.kind = 'endpoint' THEN
-            t.retry_base_delay := greatest(g.retry_base_delay, '1 ms');
-            t.retry_max_delay := greatest(g.retry_max_delay, '1 ms');
-        END IF;
-        retry_base_ms := date_part('epoch', t.retry_base_delay) * 1000;
-        retry_max_ms := date_part('epoch', t.retry_max_delay) * 1000;
+        g := walroute._with_retry_delays(g, t);
+        retry_base_ms := greatest(date_part('epoch', g.retry_base_delay) * 1000, 1);
+        retry_max_ms := greatest(date_part('epoch', g.retry_max_delay) * 1000, 1);
         next_ms := NULL;
         IF next_at IS NOT NULL THEN   -- the router's timers end at a day
             next_ms := ceil(date_part('epoch', least(next_at, now() + interval '12 hours') - now()) * 1000);

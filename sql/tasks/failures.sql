@@ -1,5 +1,17 @@
 -- Recording a task's failures, and applying on_error to messages.
 
+-- An endpoint's retries follow its group's settings, and any other task's its own.
+CREATE FUNCTION _with_retry_delays(g _group, t _task) RETURNS _group
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF t.kind <> 'endpoint' THEN
+        g.retry_base_delay := t.retry_base_delay;
+        g.retry_max_delay := t.retry_max_delay;
+    END IF;
+    RETURN g;
+END
+$$;
+
 -- That one of its messages has failed does not end an emitter's failing.
 CREATE FUNCTION _record_task_error(of_task integer, error text, is_failing boolean) RETURNS void
 LANGUAGE sql BEGIN ATOMIC

@@ -28,3 +28,18 @@ bool sink_fail(const SinkContext *context, Error *error, const char *format, ...
     return error_set(error, ERROR_TRANSIENT, "connection \"%s\": %s", context->destination->name,
                      what);
 }
+
+int sink_count_outcomes(const SinkBatch *sent, int among, Outcome outcome)
+{
+    int count = 0;
+
+    for (int row = 0; row < among; row++)
+        count += sent->messages[row].outcome == outcome;
+    return count;
+}
+
+bool outcome_is_failure(Outcome outcome)
+{
+    return outcome == OUTCOME_FAILED || outcome == OUTCOME_UNAVAILABLE ||
+           outcome == OUTCOME_REFUSED;
+}

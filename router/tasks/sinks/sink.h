@@ -152,3 +152,8 @@ static inline bool sink_is_stopped(const SinkContext *context)
 {
     return context->stop && stop_is_raised(context->stop);
 }
+
+/* How many of the batch's first `among` messages have the outcome. */
+int sink_count_outcomes(const SinkBatch *sent, int among, Outcome outcome);
+
+bool outcome_is_failure(Outcome outcome);
