@@ -44,7 +44,6 @@ struct Upkeep {
     int64_t checked_ms;
     _Atomic int64_t streams;
     int64_t started_ms;
-    int64_t schedules_due_ms; /* each check sets it too, and so notices a new schedule */
     int64_t partition_failure_logged_ms;
     atomic_bool ended_session;
     Error why_ended;
@@ -88,7 +87,6 @@ static bool check_server(Run *run, Error *error)
     }
     snprintf(seen, sizeof(seen), "%s", PQgetvalue(row, 0, 0));
     upkeep->streams = db_int(row, 0, 1);
-    upkeep->schedules_due_ms = clock_ms() + db_int(row, 0, 2);
     PQclear(row);
     if (strcmp(seen, upkeep->checked) == 0 && clock_ms() - upkeep->checked_ms < CHECKS_EVERY_MS)
         return true;
@@ -149,6 +147,7 @@ static bool advance_backfills(Run *run, Error *error)
     return take_pause(run, row);
 }
 
+/* It comes early for a schedule that is due, and never late, in case there is a new one. */
 static bool advance_schedules(Run *run, Error *error)
 {
     const char *at_work_ms = DB_NUMBER(clock_ms() - run->upkeep->started_ms);
@@ -156,7 +155,9 @@ static bool advance_schedules(Run *run, Error *error)
         run->db, "schedules", "SELECT walroute._advance_schedules($1) FROM walroute._check_in()", 1,
         &at_work_ms, NULL, error);
 
-    return take_pause(run, row);
+    if (row && db_int(row, 0, 0) < run->pause_ms)
+        run->pause_ms = db_int(row, 0, 0);
+    return db_done(row);
 }
 
 /*
@@ -247,17 +248,14 @@ static void *loop_main(void *argument)
 
         next_ms = INT64_MAX;
         for (size_t i = 0; i < COUNT_OF(steps); i++) {
-            int64_t *due =
-                steps[i].work == advance_schedules ? &upkeep->schedules_due_ms : &due_ms[i];
-
             if (steps[i].pace != loop->pace)
                 continue;
-            if (*due <= round_ms && !stop_is_raised(upkeep->parts.session)) {
+            if (due_ms[i] <= round_ms && !stop_is_raised(upkeep->parts.session)) {
                 int64_t pause_ms = run_step(upkeep, &steps[i], &backoffs[i]);
 
-                *due = (loop->pace == QUICK ? round_ms : clock_ms()) + pause_ms;
+                due_ms[i] = (loop->pace == QUICK ? round_ms : clock_ms()) + pause_ms;
             }
-            next_ms = *due < next_ms ? *due : next_ms;
+            next_ms = due_ms[i] < next_ms ? due_ms[i] : next_ms;
         }
         pool_tidy(upkeep->parts.pool);
         next_ms -= clock_ms();

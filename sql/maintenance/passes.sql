@@ -27,14 +27,13 @@ SELECT row_number() OVER (), * FROM (VALUES
     ('sweep trail', '_sweep_trail')) steps;
 
 -- Upkeep calls this before it acts, to be stopped if a restore has begun. `checked` changes with anything that the
--- router's checks of the server look at. The pause of the schedules comes along, which spares an idle database a statement.
-CREATE FUNCTION _check_in(OUT checked text, OUT streams bigint, OUT schedule_pause_ms integer)
+-- router's checks of the server look at.
+CREATE FUNCTION _check_in(OUT checked text, OUT streams bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM walroute._stop_for_restore(walroute._is_restoring());
-    SELECT concat_ws(' ', pg_conf_load_time(), walroute.version(), max(tables_version)), count(*),
-           (TABLE walroute._schedule_pause)
-    INTO checked, streams, schedule_pause_ms FROM walroute._stream;
+    SELECT concat_ws(' ', pg_conf_load_time(), walroute.version(), max(tables_version)), count(*)
+    INTO checked, streams FROM walroute._stream;
 END
 $$;
 

@@ -198,10 +198,6 @@ BEGIN
 END
 $$;
 
--- The milliseconds until a schedule next needs the router, up to a minute.
-CREATE VIEW _schedule_pause (pause_ms) AS
-SELECT ceil(1000 * greatest(0, least(60, date_part('epoch', min(wake_at) - now()))))::integer FROM _schedule WHERE NOT paused;
-
 -- A step of upkeep, which returns the pause before the next. A time is missed if it passed before this router began its
 -- work, or over a minute ago. Each schedule is a subtransaction, and over 64 of those would slow every session's snapshots.
 CREATE FUNCTION _advance_schedules(at_work_ms bigint, OUT pause_ms integer)
@@ -232,7 +228,8 @@ BEGIN
         WHERE name = x.name;
         EXIT WHEN clock_timestamp() > deadline;
     END LOOP;
-    pause_ms := (TABLE walroute._schedule_pause);
+    pause_ms := (SELECT ceil(1000 * greatest(0, least(60, date_part('epoch', min(wake_at) - now()))))
+                 FROM walroute._schedule WHERE NOT paused);
     IF pause_ms > 0 THEN
         SET LOCAL synchronous_commit = local;   -- nothing is routed until it is flushed
     ELSIF x.name IS NULL THEN
