@@ -158,7 +158,7 @@ static bool call_poll(Worker *worker, Executor *executor, int64_t *wait_ms, Erro
     return true;
 }
 
-static bool take_turn(Worker *worker, Error *error)
+static bool step(Worker *worker, Error *error)
 {
     Instance *instance = &worker->instance;
     int64_t wait_ms = worker->plan->poll_ms;
@@ -187,7 +187,7 @@ static bool take_turn(Worker *worker, Error *error)
 static bool work_until_drained(Worker *worker, Error *error)
 {
     while (!is_drained(worker)) {
-        bool ok = take_turn(worker, error);
+        bool ok = step(worker, error);
 
         worker->deadlines.has_work = has_work(worker);
         if (!ok && !link_recover(&worker->instance.link, error))

@@ -1,4 +1,4 @@
-/* The loop of `consume`: one call a turn reports, extends, and takes for a free executor. */
+/* The loop of `consume`: each call of poll reports, extends, and takes for a free executor. */
 #pragma once
 
 #include "worker/job.h"

@@ -85,7 +85,7 @@ BEGIN
     END IF;
     PERFORM walroute._give_leases_rows(g)
     WHERE f.max_in_flight_per_tenant IS NOT NULL AND before.max_in_flight_per_tenant IS NULL;
-    UPDATE walroute._lane SET held_until = NULL, turn = DEFAULT WHERE group_id = g.id AND held_until IS NOT NULL;
+    UPDATE walroute._lane SET held_until = NULL, rotation = DEFAULT WHERE group_id = g.id AND held_until IS NOT NULL;
     PERFORM walroute._wake(ARRAY[g.id]);
 END
 $$;

@@ -18,7 +18,7 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     ORDER BY available_at, seq;
 END;
 
--- The place of the last in a key's line.
+-- The turn of the last in a key's line.
 CREATE FUNCTION _last_in_line(of_group integer, key text) RETURNS TABLE (turn bigint)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT d.turn FROM _delivery d WHERE d.group_id = of_group AND d.message_key = key AND d.turn IS NOT NULL
@@ -32,7 +32,7 @@ CREATE FUNCTION _line_up(s _stream, g _group, seqs bigint[], ids bigint[], momen
 LANGUAGE plpgsql AS $$
 DECLARE
     messages record := walroute._keys_and_heads(s, ids);
-    place_before bigint := walroute._take_places(g, cardinality(seqs));
+    place_before bigint := walroute._take_turns(g, cardinality(seqs));
     barrier integer := array_position(messages.keys, '');
 BEGIN
     INSERT INTO walroute._delivery (seq, message_id, group_id, stream_id, status, available_at, message_key, turn)

@@ -14,7 +14,7 @@ CREATE FUNCTION _open_levels(f _flow) RETURNS TABLE (priority integer, front big
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT key::integer, value::bigint FROM jsonb_each_text(f.fronts), LATERAL (
         SELECT FROM _lane WHERE (group_id, priority) = (f.group_id, key::integer) AND held_until IS NULL
-                            AND turn >= value::bigint ORDER BY turn LIMIT 1) first
+                            AND rotation >= value::bigint ORDER BY rotation LIMIT 1) first
     ORDER BY 1 DESC;
 END;
 
@@ -105,7 +105,7 @@ BEGIN
 
     -- Held lanes come back into the rotation: those of tenants that have a place again, and those whose time has come.
     WITH note AS (DELETE FROM walroute._freed_key WHERE group_id = f.group_id RETURNING message_key AS tenant)
-    UPDATE walroute._lane SET held_until = NULL, turn = DEFAULT WHERE ctid = ANY (ARRAY(
+    UPDATE walroute._lane SET held_until = NULL, rotation = DEFAULT WHERE ctid = ANY (ARRAY(
         SELECT l.ctid FROM note, LATERAL (SELECT ctid FROM walroute._lane
                                           WHERE (group_id, tenant) = (f.group_id, note.tenant) AND held_until = 'infinity'
                                           OFFSET 0) l   -- keeps it a look-up for each note
@@ -203,7 +203,7 @@ BEGIN
 END
 $$;
 
--- After a round: a lane that has nothing left goes, one that has had its turn moves to the back, and one whose tenant has
+-- After a round: a lane that has nothing left goes, one that was served moves to the back, and one whose tenant has
 -- no room is held. Returns whether any is.
 CREATE FUNCTION _rotate_lanes(f _flow, lanes _lane[], offers _offer[], moment timestamptz) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -220,8 +220,8 @@ BEGIN
                EXISTS (SELECT FROM walroute._delivery
                        WHERE (group_id + 0, tenant, status || '', priority) = (l.group_id, l.tenant, 'parked', l.priority)
                        OFFSET 0) AS has_rows,   -- or PostgreSQL 18 may hash all the parked rows
-               CASE WHEN l.last IS NULL THEN l.turn ELSE nextval('walroute._lane_turn_seq') END AS turn, x.held_until
-        FROM (SELECT u.group_id, u.tenant, u.priority, u.next_run, u.turn, o.last
+               CASE WHEN l.last IS NULL THEN l.rotation ELSE nextval('walroute._lane_rotation_seq') END AS rotation, x.held_until
+        FROM (SELECT u.group_id, u.tenant, u.priority, u.next_run, u.rotation, o.last
               FROM unnest(lanes) u FULL JOIN (SELECT tenant, max(ordinality) AS last   -- FULL, so not a nested loop
                                               FROM unnest(offers) WITH ORDINALITY GROUP BY tenant) o USING (tenant)
               ORDER BY o.last) l,
@@ -229,7 +229,7 @@ BEGIN
     ), gone AS (
         DELETE FROM walroute._lane WHERE ctid = ANY (ARRAY(SELECT place FROM next WHERE run IS NULL AND NOT has_rows))
     ), kept AS (
-        UPDATE walroute._lane l SET next_run = coalesce(n.run, f.seen_seq), turn = n.turn, held_until = n.held_until
+        UPDATE walroute._lane l SET next_run = coalesce(n.run, f.seen_seq), rotation = n.rotation, held_until = n.held_until
         FROM next n WHERE l.ctid = n.place AND (n.run IS NOT NULL OR n.has_rows) RETURNING l.held_until)
     SELECT count(held_until) > 0 INTO any_held FROM kept;
     RETURN any_held;
@@ -257,9 +257,9 @@ BEGIN
         LOOP
             lanes := ARRAY(SELECT x FROM walroute._lane x
                            WHERE (x.group_id, x.priority) = (g.id, level.priority) AND x.held_until IS NULL
-                             AND x.turn >= level.front ORDER BY x.turn LIMIT wanted + least(effort, 2000));
+                             AND x.rotation >= level.front ORDER BY x.rotation LIMIT wanted + least(effort, 2000));
             EXIT WHEN cardinality(lanes) = 0;
-            level.front := (lanes[1]).turn;
+            level.front := (lanes[1]).rotation;
             f.fronts := f.fronts || jsonb_build_object(level.priority, level.front);
             offers := walroute._offers_of(g, f, lanes, wanted, moment);
             dropped := walroute._drop_superseded_offers(s, g, level.priority, offers, least(effort, 2000));

@@ -1,4 +1,4 @@
--- ordering => 'key'. Each claimed delivery gets a row with a place in its key's line. The first of a
+-- ordering => 'key'. Each claimed delivery gets a row with a turn in its key's line. The first of a
 -- line is ready, leased, retrying or delayed, or dead if that blocks its key; the rest are parked, where receive
 -- never meets them.
 -- Lines are moved by one session at a time. Finishing just leaves a note in _freed_key.
@@ -79,14 +79,14 @@ BEGIN
             PERFORM FROM walroute._turn WHERE group_id = g.id AND last_turn = 0 FOR UPDATE;
             PERFORM pg_sleep(0.01) WHERE NOT FOUND;   -- another session is making that row
         END LOOP;
-        PERFORM walroute._take_places(g, 1);
+        PERFORM walroute._take_turns(g, 1);
     END IF;
 END
 $$;
 
--- Returns the place before the first of them. Every change of the lines takes at least one, because this is
+-- Returns the turn before the first of them. Every change of the lines takes at least one, because this is
 -- what fails, with 40001, a session whose snapshot does not show the lines as they are.
-CREATE FUNCTION _take_places(g _group, places integer) RETURNS bigint
+CREATE FUNCTION _take_turns(g _group, turns integer) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     last bigint := (SELECT last_turn FROM walroute._turn WHERE group_id = g.id ORDER BY last_turn DESC LIMIT 1);
@@ -94,9 +94,9 @@ BEGIN
     IF last = 0 THEN
         -- The row to lock is rewritten once, for the sake of snapshots that do not show this new one.
         UPDATE walroute._turn SET last_turn = 0 WHERE group_id = g.id AND last_turn = 0;
-        INSERT INTO walroute._turn (group_id, last_turn) VALUES (g.id, places);
+        INSERT INTO walroute._turn (group_id, last_turn) VALUES (g.id, turns);
     ELSE
-        UPDATE walroute._turn SET last_turn = last + places WHERE group_id = g.id AND last_turn = last;
+        UPDATE walroute._turn SET last_turn = last + turns WHERE group_id = g.id AND last_turn = last;
     END IF;
     RETURN last;
 END
@@ -120,7 +120,7 @@ BEGIN
                                  WHERE d.group_id = g.id AND d.message_key = note.message_key AND d.turn > note.turn
                                  ORDER BY d.turn LIMIT 1) first ON true;
     IF notes > 0 THEN
-        PERFORM walroute._take_places(g, 1);
+        PERFORM walroute._take_turns(g, 1);
     END IF;
     IF firsts IS NOT NULL THEN
         UPDATE walroute._delivery SET status = 'ready' WHERE ctid = ANY (firsts);

@@ -119,7 +119,7 @@ BEGIN
             dropped => count(*) FILTER (WHERE new_status IN ('discarded', 'superseded')))
         FROM walroute._delivery WHERE ctid = ANY (rows);
     END IF;
-    IF outcome IN ('retrying', 'delayed') THEN   -- these keep their place in their key's line
+    IF outcome IN ('retrying', 'delayed') THEN   -- these keep their turn in their key's line
         UPDATE walroute._delivery
         SET status = new_status, lease_id = NULL, last_error = coalesce(error, last_error),
             attempt = attempt - (new_status = 'delayed')::integer,

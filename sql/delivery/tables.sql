@@ -57,7 +57,7 @@ CREATE TABLE _delivery (
                                                  'done', 'dead', 'discarded', 'superseded')),
     available_at timestamptz,                      -- while leased, when the lease expires; while ready, only its age
     lease_id     uuid,
-    message_key  text COLLATE "C",                 -- only while in its key's line, with its place there
+    message_key  text COLLATE "C",                 -- only while in its key's line, with its turn there
     turn         bigint,
     last_error   text,
     priority     integer,                          -- its lane, as in _run
@@ -73,7 +73,7 @@ CREATE INDEX _delivery_lease ON _delivery (lease_id) WHERE lease_id IS NOT NULL;
 CREATE INDEX _delivery_line ON _delivery (group_id, message_key, turn) WHERE turn IS NOT NULL;
 CREATE INDEX _delivery_message ON _delivery (stream_id, message_id);
 
--- For ordering => 'key'. A group's row with 0 is only there to be locked; its other has the last place given out.
+-- For ordering => 'key'. A group's row with 0 is only there to be locked; its other has the last turn given out.
 -- That is part of the key so that the newest version is found first.
 CREATE TABLE _turn (
     group_id  integer,
@@ -81,7 +81,7 @@ CREATE TABLE _turn (
     PRIMARY KEY (group_id, last_turn)
 );
 
--- The first of a key's line has left it, from this place. In a flow, a delivery of this tenant has left its lease.
+-- The first of a key's line has left it, and had this turn. In a flow, a delivery of this tenant has left its lease.
 CREATE TABLE _freed_key (
     group_id    integer NOT NULL,
     message_key text COLLATE "C" NOT NULL,
@@ -131,14 +131,14 @@ CREATE TABLE _flow (
     rate_per_tenant          integer,
     rate_period              interval NOT NULL,
     seen_seq                 bigint,              -- the runs below this are in lanes. NULL if the group has none.
-    fronts                   jsonb NOT NULL,      -- for each priority, a turn that none of its lanes is before
+    fronts                   jsonb NOT NULL,      -- for each priority, a `rotation` that none of its lanes is below
     limited_until            timestamptz          -- a limit last held something back a rate_period before this
 );
 
 -- A tenant's deliveries of one priority, while any wait. The tenant is '' for keys that name none.
 -- `group_id + 0` and the like keep the planner from mistaking one index for another while the tables are small.
 CREATE TABLE _lane (
-    turn       bigserial,
+    rotation   bigserial,         -- the lowest of a priority is served next
     next_run   bigint NOT NULL,   -- none of its open runs is before this
     held_until timestamptz,       -- by a rate; or 'infinity', until its tenant has a place again
     group_id   integer,
@@ -146,7 +146,7 @@ CREATE TABLE _lane (
     tenant     text COLLATE "C",
     PRIMARY KEY (group_id, tenant, priority)
 );
-CREATE INDEX _lane_next ON _lane (group_id, priority, turn) WHERE held_until IS NULL;
+CREATE INDEX _lane_next ON _lane (group_id, priority, rotation) WHERE held_until IS NULL;
 CREATE INDEX _lane_held ON _lane ((group_id + 0), held_until) WHERE held_until < 'infinity';
 CREATE INDEX _run_lane ON _run ((group_id + 0), tenant, priority, seq) WHERE tenant IS NOT NULL;
 CREATE INDEX _delivery_lane ON _delivery ((group_id + 0), tenant, (status || ''), priority, seq) WHERE tenant IS NOT NULL;

@@ -78,7 +78,7 @@ CREATE TABLE _waiting_set (
     PRIMARY KEY (group_id, digest)
 );
 
--- Of the messages before it, this change's history is only `ids` and those in _chosen.
+-- A job's selection: of the messages before it, this change's history is only `ids` and those in _chosen.
 CREATE TABLE _narrowing (
     change_id    bigint PRIMARY KEY,
     group_id     integer NOT NULL,

@@ -104,7 +104,7 @@ BEGIN
           AND NOT EXISTS (SELECT FROM walroute._delivery d
                           WHERE (d.group_id + 0, d.tenant, d.status || '', d.priority) = (g.id, l.tenant, 'parked', l.priority)
                           OFFSET 0);
-        UPDATE walroute._lane SET held_until = NULL, turn = DEFAULT
+        UPDATE walroute._lane SET held_until = NULL, rotation = DEFAULT
         WHERE group_id = g.id AND tenant = ANY (tenants) AND held_until IS NOT NULL;
     END LOOP;
 END

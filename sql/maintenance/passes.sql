@@ -49,7 +49,7 @@ SELECT id FROM next WHERE id > 0;
 -- The passes to make. When a `version` changes, the pause is cut back to the poll rate. It does so with the stream's
 -- settings, with a cancel, and with each thousand messages, or each one if it or its key could expire before the
 -- longest pause is over.
-CREATE FUNCTION _passes() RETURNS TABLE (stream_id integer, worker text, version bigint, poll_rate_ms bigint)
+CREATE FUNCTION _passes() RETURNS TABLE (stream_id integer, kind text, version bigint, poll_rate_ms bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY

@@ -7,7 +7,7 @@ INSERT INTO _objects_duties (roles, names) VALUES
     ('{consumer, monitor, admin}',
      '{explain_delivery, deliveries, bindings, declared_sets, consumer_status, router_status, leases,
        dead_deliveries, error_kind, list_attempts, stream_totals, consumer_totals, tenant_status, endpoints, consumer_history,
-       summarize_history}'),
+       summarize_samples}'),
     ('{monitor, admin}',
      '{stream_health, stream_metrics, alerts, list_alerts, junctions, routes, emitters, _stream_overview, _graph, trace,
        captures}'),

@@ -101,23 +101,23 @@ FROM _groups_in_consumer_history g,
               OFFSET 0) h;   -- or a caller's condition could be tried on other groups' rows
 
 -- `ready` and `dead` are worked out backwards from the totals, since a backlog that stands still has no samples.
-CREATE FUNCTION summarize_history(stream text DEFAULT NULL, consumer_group text DEFAULT NULL,
+CREATE FUNCTION summarize_samples(stream text DEFAULT NULL, consumer_group text DEFAULT NULL,
                                   period interval DEFAULT '1 hour', step interval DEFAULT '1 min')
 RETURNS TABLE (since timestamptz, until timestamptz, sampled boolean, routed bigint, acknowledged bigint, failed bigint,
                ready bigint, dead bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'
 SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
-    shown constant int4multirange := walroute._groups_for('summarize_history');
+    shown constant int4multirange := walroute._groups_for('summarize_samples');
     last constant timestamptz := date_trunc('minute', statement_timestamp());
     first timestamptz;
     of_stream integer;
     groups integer[];
 BEGIN
     IF consumer_group IS NOT NULL THEN
-        groups := ARRAY[(walroute._group_for('summarize_history', stream, consumer_group)).id];
+        groups := ARRAY[(walroute._group_for('summarize_samples', stream, consumer_group)).id];
     ELSE
-        of_stream := CASE WHEN stream IS NOT NULL THEN (walroute._stream_for('summarize_history', stream)).id END;
+        of_stream := CASE WHEN stream IS NOT NULL THEN (walroute._stream_for('summarize_samples', stream)).id END;
         groups := ARRAY(SELECT g.id FROM walroute._group g
                         WHERE g.stream_id = coalesce(of_stream, g.stream_id) AND shown @> g.id);
     END IF;

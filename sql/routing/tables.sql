@@ -7,7 +7,7 @@ CREATE TABLE _routed_group (
     stream_id      integer NOT NULL,
     start_position bigint NOT NULL,
     swept_seq      bigint NOT NULL DEFAULT 0,   -- the last delivery that upkeep removed
-    packed_seq     bigint NOT NULL DEFAULT 0
+    packed_seq     bigint NOT NULL DEFAULT 0    -- the runs up to here have been merged
 );
 CREATE INDEX ON _routed_group (stream_id);
 

@@ -28,7 +28,7 @@ SELECT unnest(names::text[]) AS name, on_stream::text[], on_group::text[] FROM (
     ('{consume, monitor}', '{consume, monitor}',
      '{get_binding, list_consumers, list_topic_bindings, consumer_group_config, topic_bindings, bindings, declared_sets,
        flows, tenant_status, deliveries, consumer_status, leases, consumer_totals, dead_deliveries, list_attempts,
-       consumer_history, summarize_history}'),
+       consumer_history, summarize_samples}'),
     ('{consume, monitor}', '{}', '{stream_totals, endpoints}'),
     ('{consume, monitor}', '{monitor}', '{explain_delivery}'),
     ('{monitor}', '{monitor}', '{access, audit_log, alerts, list_alerts, trace, routes, emitters, _graph}'),

@@ -44,7 +44,7 @@ CREATE TABLE _swept (
     stream_id       integer PRIMARY KEY,
     swept_id        bigint NOT NULL DEFAULT 0,    -- retention has removed no message above this
     swept_position  bigint NOT NULL DEFAULT 0,    -- the end of the last _commit_order row removed
-    packed_position bigint NOT NULL DEFAULT 0,
+    packed_position bigint NOT NULL DEFAULT 0,    -- the _commit_order rows below this have been merged
     walked_id       bigint NOT NULL DEFAULT 0,    -- these two are unused; old dumps name them
     rewalk_at       timestamptz NOT NULL DEFAULT now(),
     held_since      timestamptz                   -- set while retention is held back

@@ -135,11 +135,11 @@ BEGIN
             END IF;
         END IF;
         next_at := frees_at;
-        FOR has_place IN 0..1 LOOP
+        FOR in_line IN 0..1 LOOP
             next_at := least(next_at, (
                 SELECT x.available_at FROM walroute._delivery x
                 WHERE x.group_id = g.id AND status IN ('ready', 'delayed', 'leased', 'retrying')
-                  AND num_nonnulls(turn) = has_place AND (status <> 'ready')::integer = 1 AND x.available_at > now()
+                  AND num_nonnulls(turn) = in_line AND (status <> 'ready')::integer = 1 AND x.available_at > now()
                 ORDER BY x.available_at LIMIT 1));
         END LOOP;
         CONTINUE WHEN batch.size IS NULL AND next_at IS NULL;

@@ -1,7 +1,7 @@
 -- Choosing what to send to a webhook's destination while it fails, or some messages do. The fault may lie with the
 -- messages at the front, however many those are, so probes have to reach the ones behind.
 
--- Gives up to `most` more deliveries their places in the lines, and returns whether there were any. Taking a lease
+-- Gives up to `most` more deliveries their turns in the lines, and returns whether there were any. Taking a lease
 -- does that only once the due rows run out, and those that have failed are always due.
 CREATE FUNCTION _line_up_more(g _group, most integer) RETURNS boolean
 LANGUAGE plpgsql AS $$

@@ -55,7 +55,7 @@ def test_the_charts_of_a_tab_that_was_hidden_are_read_as_soon_as_it_is_shown(tab
     tab.page.evaluate("Object.defineProperty(document, 'hidden', { value: true, configurable: true })")
     clock.fast_forward("01:00:00")
     tab.page.evaluate("delete document.hidden")
-    with tab.page.expect_request("**/read/history"):
+    with tab.page.expect_request("**/read/samples"):
         clock.run_for(1000)
 
 

@@ -96,7 +96,7 @@ USES = {
         "tenant_status",
         "consumer_totals",
         "consumer_history",
-        "summarize_history('s', 'g')",
+        "summarize_samples('s', 'g')",
         "dead_deliveries",
         "error_kind('order 17')",
         "list_attempts('s', 1)",

@@ -42,7 +42,7 @@ func (p *sharedProcess) state(w *worker) (claimed, mustWait bool) {
 	return p.owner != nil, mustWait
 }
 
-// update follows each of a worker's turns.
+// update follows each of a worker's steps.
 func (p *sharedProcess) update(w *worker) {
 	p.Lock()
 	defer p.Unlock()

@@ -1,4 +1,4 @@
-// The worker's loop. Each turn is one call of walroute.poll.
+// The worker's loop. Each step is one call of walroute.poll.
 
 package walroute
 
@@ -23,7 +23,7 @@ const (
 	unwindTime   = time.Second
 	farewellTime = 4 * time.Second
 
-	// Handlers that end this close together share a turn, and mostly one report.
+	// Handlers that end this close together share a step, and mostly one report.
 	lingerTime = time.Millisecond
 )
 
@@ -82,7 +82,7 @@ func work(ctx context.Context, theirs *pgxpool.Pool, s *settings, call caller) (
 		interrupt(err)
 		abandon(err)
 		if w.abandon(); len(w.leases) > 0 {
-			_ = w.turn()
+			_ = w.step()
 		}
 	}
 	process.leave(w)
@@ -142,7 +142,7 @@ func (w *worker) drained() bool  { return w.stopping() && len(w.running) == 0 &&
 func (w *worker) loop() error {
 	failures, blamedAnUpdate := 0, false
 	for w.life.Err() == nil && !w.drained() {
-		err := w.turn()
+		err := w.step()
 		if err == nil {
 			failures, blamedAnUpdate = 0, false
 			err = w.wait()
@@ -252,7 +252,7 @@ func (w *worker) collect(linger time.Duration) {
 	}
 }
 
-func (w *worker) turn() error {
+func (w *worker) step() error {
 	defer process.update(w)
 	w.collect(0)
 	w.justEnded = false

@@ -85,7 +85,7 @@ interface Groups extends Paged<GroupStatus> {
 }
 
 /** Here and in ChartAction, times are seconds since 1970. */
-interface HistoryStep {
+interface ChartStep {
   since: number;
   until: number;
   sampled: boolean;
@@ -106,7 +106,7 @@ interface ChartAction {
 
 interface Charted {
   now: number;
-  steps: HistoryStep[];
+  steps: ChartStep[];
   actions: ChartAction[];
 }
 
@@ -311,7 +311,7 @@ interface Reads {
   unrouted: Unrouted;
   alerts: Paged<AlertKind>;
   groups: Groups;
-  history: Omit<Charted, "actions">;
+  samples: Omit<Charted, "actions">;
   chart_actions: Rows<ChartAction>;
   streams: Paged<{ name: string; retention_ttl: string | null }>;
   stream_figures: Rows<StreamFigures>;

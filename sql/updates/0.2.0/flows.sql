@@ -26,7 +26,7 @@ CREATE TABLE _flow (
 );
 
 CREATE TABLE _lane (
-    turn       bigserial,
+    rotation   bigserial,
     next_run   bigint NOT NULL,
     held_until timestamptz,
     group_id   integer,
@@ -34,7 +34,7 @@ CREATE TABLE _lane (
     tenant     text COLLATE "C",
     PRIMARY KEY (group_id, tenant, priority)
 );
-CREATE INDEX _lane_next ON _lane (group_id, priority, turn) WHERE held_until IS NULL;
+CREATE INDEX _lane_next ON _lane (group_id, priority, rotation) WHERE held_until IS NULL;
 CREATE INDEX _lane_held ON _lane ((group_id + 0), held_until) WHERE held_until < 'infinity';
 CREATE INDEX _run_lane ON _run ((group_id + 0), tenant, priority, seq) WHERE tenant IS NOT NULL;
 CREATE INDEX _delivery_lane ON _delivery ((group_id + 0), tenant, (status || ''), priority, seq) WHERE tenant IS NOT NULL;

@@ -20,7 +20,7 @@ UNSHARED = {"route_now"}
 IN_A_GROUP = {
     "get_stream", "stream_config", "schemas", "get_binding", "list_consumers", "consumer_group_config", "bindings",
     "list_topic_bindings", "topic_bindings", "declared_sets", "deliveries", "consumer_status", "leases",
-    "consumer_totals", "dead_deliveries", "list_attempts", "flows", "tenant_status", "consumer_history", "summarize_history",
+    "consumer_totals", "dead_deliveries", "list_attempts", "flows", "tenant_status", "consumer_history", "summarize_samples",
 }  # fmt: skip
 OPENED_BY_GROUP = {
     "consume": IN_A_GROUP | {

@@ -1,4 +1,4 @@
-"""consumer_history, summarize_history and the groups' counters. The tests take the samples, to choose their minutes."""
+"""consumer_history, summarize_samples and the groups' counters. The tests take the samples, to choose their minutes."""
 import collections
 import os
 import random
@@ -178,7 +178,7 @@ def test_a_routes_bad_records_have_failed_and_are_not_acknowledged(db: Db) -> No
 
 def test_an_outage_is_told_from_a_quiet_time_and_a_standing_backlog_outlasts_its_samples(db: Db) -> None:
     def summary(**named: str) -> list[tuple]:
-        return [((row.since - start) / MINUTE, *row[2:]) for row in db.table("summarize_history", period="4 hours", **named)]
+        return [((row.since - start) / MINUTE, *row[2:]) for row in db.table("summarize_samples", period="4 hours", **named)]
 
     db.setup("s", "g")
     db.setup("other", "h")
@@ -205,7 +205,7 @@ def test_an_outage_is_told_from_a_quiet_time_and_a_standing_backlog_outlasts_its
     assert [row[5] for row in summary(stream="other", consumer_group="h") if row[1]] == [100] * 5
     for wrong in {"step": "90s"}, {"step": "0"}, {"period": "8 days"}, {"period": None}, {"consumer_group": "g"}:
         with raises("22023"):
-            db.table("summarize_history", **wrong)
+            db.table("summarize_samples", **wrong)
 
     team = f"team_{db.name}"
     db.run(f"CREATE ROLE {team} IN ROLE walroute_user")
@@ -226,7 +226,7 @@ def test_what_was_sampled_before_the_clock_was_set_back_stays_before_what_comes_
         sample(db, start + n * MINUTE)
     assert history(db, "g") == [(start, 1, 0, 0, 1, 0), (start + MINUTE, 6, 7, 0, 0, 0)]
     assert history(db, "h") == [(start, 1, 0, 0, 1, 0), (start + MINUTE, 6, 0, 0, 7, 0)]
-    assert [row.ready for row in db.table("summarize_history", "s", "g") if row.sampled] == [1, 0, 0]
+    assert [row.ready for row in db.table("summarize_samples", "s", "g") if row.sampled] == [1, 0, 0]
 
 
 def test_a_group_in_which_nothing_changes_is_written_nothing_for(db: Db) -> None:

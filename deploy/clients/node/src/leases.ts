@@ -56,7 +56,7 @@ export class Lease {
   }
 
   /** Its part of a call: the reports, and what to do once they have been made. */
-  turn(leaseSeconds: number, outcomeOf = (delivery: Delivery) => delivery.outcome): { reports: object[]; made(): void } {
+  toReport(leaseSeconds: number, outcomeOf = (delivery: Delivery) => delivery.outcome): { reports: object[]; made(): void } {
     const [sentAt, lease_id] = [now(), this.id];
     const [reports, done, rest]: [object[], string[], Delivery[]] = [[], [], []];
     for (const delivery of this.deliveries) {

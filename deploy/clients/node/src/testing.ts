@@ -40,8 +40,8 @@ export async function drain(
     const job = new Job(lease.deliveries);
     await handle(client, job, { ...options, stream, group, handler });
     const waits = (delivery: Delivery): boolean => delivery.mark?.error instanceof Postpone;
-    await poll(lease.turn(LEASE_SECONDS, (delivery) => (waits(delivery) ? undefined : markedOrDone(delivery))).reports, 0);
-    postponed.push(...lease.turn(LEASE_SECONDS, (delivery) => (waits(delivery) ? markedOrDone(delivery) : undefined)).reports);
+    await poll(lease.toReport(LEASE_SECONDS, (delivery) => (waits(delivery) ? undefined : markedOrDone(delivery))).reports, 0);
+    postponed.push(...lease.toReport(LEASE_SECONDS, (delivery) => (waits(delivery) ? markedOrDone(delivery) : undefined)).reports);
     handled.push(...job.messages);
   }
 }

@@ -109,7 +109,7 @@ export class Transactions {
     const calls = locking(leases, marked.length ? EXTEND : "ack(id)");
     await query(connection.client, `SET CONSTRAINTS ALL IMMEDIATE; ${OUR_ROLE}; ${calls}`);
     if (marked.length) {
-      const reports = leases.flatMap((lease) => lease.turn(leaseSeconds, markedOrDone).reports);
+      const reports = leases.flatMap((lease) => lease.toReport(leaseSeconds, markedOrDone).reports);
       await query(connection.client, POLL, [stream, group, JSON.stringify(reports), 0, leaseSeconds, null]);
     }
     await query(connection.client, `COMMIT; ${FORGET}`);

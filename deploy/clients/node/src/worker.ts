@@ -1,4 +1,4 @@
-// The worker's loop. Each turn is one call of walroute.poll.
+// The worker's loop. Each step is one call of walroute.poll.
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 
@@ -67,7 +67,7 @@ export class Worker<Payload = unknown> {
       this.#stopping = true;
       this.#interrupt(error);
       this.#abandon();
-      if (this.#leases.size) await this.#turn().catch(() => undefined);
+      if (this.#leases.size) await this.#step().catch(() => undefined);
       throw error;
     } finally {
       this.#leases.clear();
@@ -125,7 +125,7 @@ export class Worker<Payload = unknown> {
     const { leaseSeconds, logger } = this.#settings;
     for (let failures = 0, blamedAnUpdate = false; !this.#over.signal.aborted && !this.#drained; ) {
       try {
-        await this.#turn().finally(() => this.#share());
+        await this.#step().finally(() => this.#share());
         [failures, blamedAnUpdate] = [0, false];
         let dueAt = Math.min(this.#beatAt, this.#batchAt, this.#room > 0 ? this.#receiveAt : Infinity);
         for (const lease of this.#leases) dueAt = Math.min(dueAt, lease.extendAt(leaseSeconds));
@@ -155,7 +155,7 @@ export class Worker<Payload = unknown> {
     return this.#link;
   }
 
-  async #turn(): Promise<void> {
+  async #step(): Promise<void> {
     const settings = this.#settings;
     const link = await this.#connect();
     const beatSeconds = settings.instanceTtlSeconds / BEATS_PER_TTL;
@@ -183,8 +183,8 @@ export class Worker<Payload = unknown> {
 
   async #poll(link: Connection, beatSeconds: number): Promise<void> {
     const { group, leaseSeconds, pollSeconds, logger } = this.#settings;
-    const turns = [...this.#leases].map((lease) => ({ lease, ...lease.turn(leaseSeconds) }));
-    const reports = turns.flatMap((turn) => turn.reports);
+    const pending = [...this.#leases].map((lease) => ({ lease, ...lease.toReport(leaseSeconds) }));
+    const reports = pending.flatMap((each) => each.reports);
     const [sentAt, joined] = [now(), this.#place === "joined"];
     const wanted = sentAt >= this.#receiveAt ? this.#room : 0;
     if (!reports.length && !wanted && !(joined && sentAt >= this.#beatAt)) return;
@@ -192,7 +192,7 @@ export class Worker<Payload = unknown> {
     const rows = await link.call<Row>(POLL, [this.#stream, group, JSON.stringify(reports), wanted, leaseSeconds, this.#instance]);
     const [leaseId, lost, busy, isInstance, wait, alone] = answerIn(rows);
 
-    for (const { lease, made } of turns) {
+    for (const { lease, made } of pending) {
       if (busy.includes(lease.id)) this.#bell.ring();
       else if (!lost.includes(lease.id)) made();
       else if (!lease.locked) logger.warn(lease.lose().message); // one that its transaction has locked may have been finished

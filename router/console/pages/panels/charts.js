@@ -54,7 +54,7 @@ export function trafficCharts(page, scope) {
     const mayAudit = page.rights.may("audit_log", scope.stream, scope.group);
     const actions = mayAudit ? (await page.read("chart_actions", query)).rows : [];
 
-    return { ...(await page.read("history", query)), actions };
+    return { ...(await page.read("samples", query)), actions };
   };
   const feed = new Feed(page.signal, load, { restMs: () => chosen().restMs });
 

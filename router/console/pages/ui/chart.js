@@ -1,4 +1,4 @@
-// A chart of a stretch of history, with operators' actions on it. The legend is of the whole, or of what is under the pointer.
+// A chart of a period's samples, with operators' actions on it. The legend is of the whole, or of what is under the pointer.
 import { h, patch, svg } from "../lib/dom.js";
 import { compact, count, words } from "../lib/format.js";
 
@@ -61,12 +61,12 @@ export class Chart {
     patch(this.element, shown && this.#draw(shown));
   }
 
-  /** @param {HistoryStep} step @param {Series} series */
+  /** @param {ChartStep} step @param {Series} series */
   #height(step, { figure }) {
     return (step[figure] ?? 0) / (this.#isFlow ? (step.until - step.since) / 60 : 1);
   }
 
-  /** @param {HistoryStep[]} steps @param {string} caption */
+  /** @param {ChartStep[]} steps @param {string} caption */
   #legend(steps, caption) {
     const sampled = steps.some((step) => step.sampled);
     const entries = this.#series.map(({ name, color, figure }) => {
@@ -79,7 +79,7 @@ export class Chart {
     return h("div", { class: "legend" }, h("ul", {}, entries), h("span", {}, sampled ? caption : "Not sampled"));
   }
 
-  /** Each step is level, and joins only a sampled one. @param {HistoryStep[]} steps
+  /** Each step is level, and joins only a sampled one. @param {ChartStep[]} steps
    * @param {(seconds: number) => string} x @param {number} top */
   #lines(steps, x, top) {
     return this.#series.map((series) => {
@@ -97,7 +97,7 @@ export class Chart {
   #draw({ now, steps, actions }) {
     const first = steps[0].since;
     const x = (/** @type {number} */ seconds) => ((100 * (Math.min(seconds, now) - first)) / (now - first)).toFixed(2);
-    const band = (/** @type {HistoryStep} */ step) => `M${x(step.since)} 0H${x(step.until)}V100H${x(step.since)}Z`;
+    const band = (/** @type {ChartStep} */ step) => `M${x(step.since)} 0H${x(step.until)}V100H${x(step.since)}Z`;
     const heights = steps.flatMap((step) => (step.sampled ? this.#series.map((one) => this.#height(step, one)) : []));
     const top = axisTop(Math.max(0, ...heights));
     const pointedAt = this.#pointer === null ? NaN : first + this.#pointer * (now - first);

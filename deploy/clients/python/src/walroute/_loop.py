@@ -1,4 +1,4 @@
-"""One run of a worker: a call to `poll` a turn, and a task for each job. All of it is in the event loop's thread."""
+"""One run of a worker: a loop around `poll`, and a task for each job. All of it is in the event loop's thread."""
 import asyncio
 import contextlib
 import json
