@@ -32,13 +32,13 @@ CREATE FUNCTION _line_up(s _stream, g _group, seqs bigint[], ids bigint[], momen
 LANGUAGE plpgsql AS $$
 DECLARE
     messages record := walroute._keys_and_heads(s, ids);
-    place_before bigint := walroute._take_turns(g, cardinality(seqs));
+    turn_before bigint := walroute._take_turns(g, cardinality(seqs));
     barrier integer := array_position(messages.keys, '');
 BEGIN
     INSERT INTO walroute._delivery (seq, message_id, group_id, stream_id, status, available_at, message_key, turn)
     SELECT j.seq, j.id, g.id, g.stream_id, j.status, CASE WHEN NOT j.lost THEN j.moment END,
            CASE WHEN j.lost THEN NULL WHEN j.n >= barrier THEN '' ELSE j.key END,
-           CASE WHEN NOT j.lost THEN place_before + j.n END
+           CASE WHEN NOT j.lost THEN turn_before + j.n END
     FROM (SELECT *, CASE WHEN u.lost THEN 'superseded'
                          WHEN u.n >= barrier THEN CASE WHEN alone AND u.n = 1 THEN 'ready' ELSE 'parked' END
                          WHEN u.key IS NULL THEN 'ready'
