@@ -1,6 +1,7 @@
 """Emitters that publish to a real JetStream."""
 import os
 import signal
+import socket
 import ssl
 
 import pytest
@@ -69,6 +70,31 @@ def test_emitters_share_a_connection_that_one_which_fails_does_not_take_from_the
     assert len(nats.read()) == 400
     assert db.column("SELECT emitter FROM walroute.emitters WHERE last_error IS NOT NULL") == ["e"]
     wait_for(lambda: len(os.listdir(f"/proc/{router.process.pid}/task")) <= 24)
+
+
+def test_two_hundred_emitters_take_24_threads_at_most_and_subjects_that_stall_stop_no_other(db, own):
+    nats = own(Nats())
+    nats.new_stream()
+    listener = own(socket.create_connection(("127.0.0.1", nats.ports[0][0])))  # with it, the server does not answer for "stuck"
+    listener.sendall(b'CONNECT {"verbose":false}\r\nSUB stuck 1\r\nPING\r\n')
+    heard = (line.split()[0] for line in own(listener.makefile("rb")) if line.strip())
+    assert b"PONG" in heard
+    router = start_emitter(db, own, "stuck", url=nats.url, timeout="30m")
+    for n in range(199):
+        db.call("register_emitter", f"e{n}", "s", "out", "stuck" if n % 2 else "out")
+    counts = []
+
+    def has_left(backlog):
+        counts.append(len(os.listdir(f"/proc/{router.process.pid}/task")))
+        return db.one("SELECT sum(backlog) FROM walroute.emitters") == backlog
+
+    for sent in 5, 10:
+        db.produce("s", 5)
+        db.routed()
+        wait_for(lambda: has_left(100 * sent), 120)
+    assert all(b"MSG" in heard for _ in range(100)) and len(nats.read()) == 1000
+    assert max(counts) <= 24 and db.column("SELECT DISTINCT state FROM walroute.emitters") == ["active"]
+    router.stop()
 
 
 def test_it_logs_in_over_tls_and_verifies_the_server(db, own):

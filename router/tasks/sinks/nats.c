@@ -9,6 +9,9 @@
  * the stream must refuse, and can only after all that came before. If the id is still "in process"
  * then, it is spent, and we go on to ID.1, ID.2 and so on. Every try walks the same ids, so it
  * finds a copy that an earlier one stored.
+ *
+ * A subject can stall alone, so a send works for a moment at a time, and then lets others have its
+ * thread.
  */
 #include <stdio.h>
 #include <strings.h>
@@ -19,7 +22,8 @@
 #include "tasks/sinks/naming.h"
 #include "tasks/sinks/nats_client.h"
 
-#define POLL_MS 100
+#define MOST_SENDERS 3
+#define MOMENT_MS 2
 #define MOST_UNDER_WAY 1024
 #define FEW_UNDER_WAY 16
 
@@ -37,17 +41,6 @@ enum {
     STEP_ID_AGAIN
 };
 
-typedef struct Nats {
-    const SinkContext *context;
-    NatsClient *client; /* NULL after a failure */
-    natsConnection *connection;
-    natsSubscription *answers;
-    natsInbox *inbox;
-    uint64_t batches; /* so that a late answer is not taken for another's */
-    int window; /* how many may be under way: few after a failure, as each refusal spends an id */
-    Buffer subject, reply, name, value, id;
-} Nats;
-
 typedef struct UnderWay {
     bool is_waiting;
     bool holds_key;
@@ -62,7 +55,20 @@ typedef struct Flight {
     int sent;
     int waiting;
     bool is_flushed;
+    int64_t moved_ms; /* when it last published, or had an answer */
 } Flight;
+
+typedef struct Nats {
+    const SinkContext *context;
+    NatsClient *client; /* NULL after a failure */
+    natsConnection *connection;
+    natsSubscription *answers;
+    natsInbox *inbox;
+    uint64_t batches; /* so that a late answer is not taken for another's */
+    int window; /* how many may be under way: few after a failure, as each refusal spends an id */
+    Flight flight; /* of the send that is unfinished */
+    Buffer subject, reply, name, value, id;
+} Nats;
 
 static bool fail_with(const Nats *nats, const char *what, natsStatus status, Error *error)
 {
@@ -220,6 +226,7 @@ static bool send_step(Nats *nats, Flight *flight, int n, int step, Error *error)
                             &flight->each[n]);
         flight->waiting++;
         flight->is_flushed = false;
+        flight->moved_ms = clock_ms();
     }
     return true;
 }
@@ -287,47 +294,62 @@ static bool take_answer(Nats *nats, Flight *flight, natsMsg *answer, Error *erro
 
 static bool wait_for_answer(Nats *nats, Flight *flight, Error *error)
 {
-    int64_t until_ms = clock_ms() + nats->context->timeout_ms;
     natsMsg *answer = NULL;
     natsStatus status;
     bool ok;
 
     /* The library would wait a millisecond for more to send. That matters if only a few are out. */
     if (!flight->is_flushed && flight->waiting < FEW_UNDER_WAY)
-        natsConnection_FlushTimeout(nats->connection, POLL_MS);
+        natsConnection_FlushTimeout(nats->connection, MOMENT_MS);
     flight->is_flushed = true;
-    while ((status = natsSubscription_NextMsg(&answer, nats->answers, POLL_MS)) == NATS_TIMEOUT &&
-           clock_ms() < until_ms)
-        if (sink_is_stopped(nats->context))
-            return error_stopped(error);
+    status = natsSubscription_NextMsg(&answer, nats->answers, MOMENT_MS);
+    if (status == NATS_TIMEOUT && clock_ms() - flight->moved_ms < nats->context->timeout_ms)
+        return !sink_is_stopped(nats->context) || error_stopped(error);
     if (status == NATS_NO_RESPONDERS)
         return sink_fail(nats->context, error,
                          "no JetStream stream takes the subject, or it has no leader");
     if (status)
         return fail_with(nats, "JetStream did not acknowledge", status, error);
+    flight->moved_ms = clock_ms();
     ok = take_answer(nats, flight, answer, error);
     natsMsg_Destroy(answer);
     return ok;
 }
 
-static bool send_batch(void *opened, SinkBatch *batch, Error *error)
+static bool begin_flight(Nats *nats, SinkBatch *batch, Error *error)
 {
-    Nats *nats = opened;
-    Flight flight = {.batch = batch};
-    bool ok;
-
     channel_fill_in(batch->channel, "x", &nats->subject);
     if (!is_nats_subject(nats->subject.data))
         return sink_fail(nats->context, error,
                          "the channel is no subject that can be published to");
-    ok = stay_connected(nats, error);
+    if (!stay_connected(nats, error))
+        return false;
     nats->batches++;
-    flight.each = memory_zeroed((size_t)batch->count * sizeof(UnderWay));
-    while (ok && (flight.sent < batch->count || flight.waiting > 0))
-        ok = may_send_next(nats, &flight) ? send_step(nats, &flight, flight.sent++, STEP_ID, error)
-                                          : wait_for_answer(nats, &flight, error);
-    HASH_CLEAR(hh, flight.by_key);
-    free(flight.each);
+    nats->flight =
+        (Flight){.batch = batch, .each = memory_zeroed((size_t)batch->count * sizeof(UnderWay))};
+    return true;
+}
+
+static bool is_unfinished(const Flight *flight)
+{
+    return flight->sent < flight->batch->count || flight->waiting > 0;
+}
+
+static bool send_batch(void *opened, SinkBatch *batch, Error *error)
+{
+    Nats *nats = opened;
+    Flight *flight = &nats->flight;
+    bool ok = batch->is_unfinished || begin_flight(nats, batch, error);
+    int64_t until_ms = clock_ms() + MOMENT_MS;
+
+    while (ok && is_unfinished(flight) && clock_ms() < until_ms)
+        ok = may_send_next(nats, flight) ? send_step(nats, flight, flight->sent++, STEP_ID, error)
+                                         : wait_for_answer(nats, flight, error);
+    if (!(batch->is_unfinished = ok && is_unfinished(flight))) {
+        HASH_CLEAR(hh, flight->by_key);
+        free(flight->each);
+        *flight = (Flight){0};
+    }
     if (!ok)
         leave(nats, true);
     nats_ReleaseThreadMemory();
@@ -342,6 +364,7 @@ const SinkKind nats_sink = {
                                     {.name = "ca-file", .type = OPTION_FILE},
                                     {0}},
     .timeout_ms = 10000,
+    .most_senders = MOST_SENDERS,
     .check = nats_check,
     .open = open_sink,
     .probe = probe,
