@@ -134,7 +134,8 @@ static const Setting *find_setting(const char *name, Error *error)
     error_set(error, ERROR_USAGE, "unknown setting");
     error_hint(
         error,
-        "The settings are the options of \"walroute router --help\", without the dashes in front.");
+        "The settings are the options of \"walroute router --help\", without the dashes in front. "
+        "Those of a broker or a webhook, such as url and timeout, go under [connection.NAME].");
     return NULL;
 }
 

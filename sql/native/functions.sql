@@ -45,12 +45,17 @@ BEGIN
     IF NOT current_setting('walroute.native')::boolean THEN
         obstacles := 'walroute.native is off'::text || obstacles;
     END IF;
+    obstacles := obstacles || ARRAY(
+        SELECT format('walroute.native is off for role %s', s.setrole::regrole)
+        FROM pg_db_role_setting s, pg_options_to_table(s.setconfig) o
+        WHERE s.setrole <> 0 AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+          AND CASE WHEN o.option_name = 'walroute.native' THEN o.option_value ~* '^(of|f|n|0)' END ORDER BY 1);
     RETURN QUERY VALUES (
         'native path', obstacles = '{}', NULL::boolean,
         CASE WHEN obstacles = '{}' THEN 'nothing keeps produce, receive and ack from running in C'
              ELSE concat('calls fall back to PL/pgSQL, at half the speed or less: ', array_to_string(obstacles[:5], '; '),
                          '; and ' || nullif(greatest(cardinality(obstacles) - 5, 0), 0) || ' more') END,
-        'Undo that if you need the speed. For another version, run "walroute init".', NULL::text, false);
+        'Undo that if you need the speed.', NULL::text, false);
 END
 $$;
 

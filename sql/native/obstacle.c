@@ -68,7 +68,8 @@ bool try_obstacle(Call *call, Datum *result)
 
     call_snapshot(call);
     if (call->unfit)
-        obstacle = "the server's library is version " WALROUTE_VERSION ", and the extension is not";
+        obstacle = "the server's library is version " WALROUTE_VERSION
+                   ", and the extension is not (\"walroute init\" updates it)";
     else if ((obstacle = obstacle_on(call, name)))
         obstacle = psprintf("walroute.%s %s", name, obstacle);
     scratch = MemoryContextSwitchTo(call->results);

@@ -6,6 +6,7 @@
 #include "access/xact.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_am_d.h"
+#include "catalog/pg_constraint_d.h"
 #include "catalog/pg_rewrite_d.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
@@ -113,6 +114,10 @@ static const char *added_rule(Relation relation, const TableLayout *layout)
     const char *names = "";
     ObjectAddress rule;
 
+    if (relation->trigdesc && relation->trigdesc->triggers[0].tgisinternal) {
+        ObjectAddressSet(rule, ConstraintRelationId, relation->trigdesc->triggers[0].tgconstraint);
+        return psprintf("has a trigger for the %s", getObjectDescription(&rule, false));
+    }
     if (relation->trigdesc)
         return psprintf("has the trigger %s", relation->trigdesc->triggers[0].tgname);
     if (relation->rd_rules) {

@@ -26,6 +26,7 @@ def falls_back(db):
     [
         ("CREATE TRIGGER mine AFTER INSERT ON walroute._message EXECUTE FUNCTION nothing()", "_message has the trigger mine"),
         ("CREATE TRIGGER mine AFTER DELETE ON walroute._lease EXECUTE FUNCTION nothing()", "_lease has the trigger mine"),
+        ("CREATE TABLE mine (id uuid REFERENCES walroute._lease)", "the constraint mine_id_fkey on table public.mine"),
         ("CREATE INDEX mine ON walroute.message_log_1_0 (size(payload))", "message_log_1_0 has the index mine"),
         ("ALTER INDEX walroute._run_pkey RENAME TO mine", "_run lacks the index _run_pkey"),
         ("ALTER TABLE walroute._lease ADD mine integer", "_lease has the column mine"),
@@ -52,3 +53,10 @@ def test_doctor_warns_of_what_makes_calls_fall_back(db, change, named):
     found = finding(db)
     assert found["warning"] and found["finding"].count(named) == 1, found
     assert falls_back(db.another())
+
+
+def test_doctor_names_a_role_that_has_the_native_path_off(db):
+    db.run(f"ALTER ROLE router IN DATABASE {db.name} SET walroute.native = on")
+    assert finding(db)["ok"]
+    db.run(f"ALTER ROLE router IN DATABASE {db.name} SET walroute.native = 'False'")
+    assert "walroute.native is off for role router" in finding(db)["finding"]
