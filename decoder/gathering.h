@@ -1,4 +1,6 @@
 /*
+ * Gathering commits into bursts.
+ *
  * A WAL sender wakes for every commit on the server, and wakes its reader in turn. When commits
  * come fast that costs more than decoding them, so with the option `gather` it sleeps between
  * bursts.

@@ -1,4 +1,6 @@
 /*
+ * Giving way to a restore that waits for our locks.
+ *
  * A restore with --clean, like DROP EXTENSION, locks every table in an order of its own. The server
  * ends a deadlock by failing whoever notices it, and that must never be the restore.
  */

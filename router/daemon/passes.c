@@ -181,8 +181,7 @@ static bool run_batch(Pass *pass, Db *db, bool *more, Error *error)
         return vacuum(db, timeout_ms, error);
     if (!(literal = PQescapeLiteral(db_connection(db), name, strlen(name))))
         return db_lost(db, error);
-    buffer_printf(&sql,
-                  "SET LOCAL statement_timeout = %s; SELECT * FROM walroute._run_step(%s, %s)",
+    buffer_printf(&sql, "SET LOCAL statement_timeout = %s; SELECT * FROM walroute._do_step(%s, %s)",
                   timeout_ms, DB_NUMBER(pass->timer->stream_id), literal);
     batch = db_query(db, sql.data, 0, NULL, error);
     *more = batch && db_bool(batch, 0, 0);

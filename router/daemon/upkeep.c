@@ -15,30 +15,30 @@
 #define CHECKS_EVERY_MS 120000
 
 /* With more than either of these, periods grow in proportion, so that idle ones cost little. */
-#define DATABASES_AT_FULL_PACE 12
-#define STREAMS_AT_FULL_PACE 250
-#define LONGEST_STRETCH 4
+#define DATABASES_AT_FULL_SPEED 12
+#define STREAMS_AT_FULL_SPEED 250
+#define MOST_SLOWDOWN 4
 
 #define LONGEST_BACKOFF_MS 10000
 
 static atomic_int databases_in_upkeep;
 
-typedef enum Pace {
+typedef enum LoopKind {
     QUICK,
     SLOW,
-    PACE_COUNT
-} Pace;
+    LOOP_COUNT
+} LoopKind;
 
 typedef struct Loop {
     Upkeep *upkeep;
-    Pace pace;
+    LoopKind kind;
     bool started;
     pthread_t thread;
 } Loop;
 
 struct Upkeep {
     UpkeepParts parts;
-    Loop loops[PACE_COUNT];
+    Loop loops[LOOP_COUNT];
     Passes *passes;
     char checked[128]; /* what _check_in() said before the last checks */
     int64_t checked_ms;
@@ -49,20 +49,20 @@ struct Upkeep {
     Error why_ended;
 };
 
-/* One run of a step. */
-typedef struct Run {
+/* One call of a step. */
+typedef struct StepCall {
     Upkeep *upkeep;
     Db *db;
-    int64_t pause_ms; /* until the next run; the step may change it */
-} Run;
+    int64_t pause_ms; /* until the next call; the step may change it */
+} StepCall;
 
 /* It has either `work` or `sql`. If that returns a number, it is the pause in milliseconds. */
 typedef struct Step {
     const char *name;
-    Pace pace;
+    LoopKind kind;
     int64_t every_ms;
     const char *sql;
-    bool (*work)(Run *run, Error *error);
+    bool (*work)(StepCall *call, Error *error);
 } Step;
 
 /* For a slow step, which does not come right after the checks, and so looks for a restore itself.
@@ -70,18 +70,18 @@ typedef struct Step {
 #define CALL(function) .sql = "SELECT walroute." function "() FROM walroute._check_in()"
 
 /* The checks are here because the main loop may be the one waiting for itself as a standby. */
-static bool check_server(Run *run, Error *error)
+static bool check_server(StepCall *call, Error *error)
 {
-    Upkeep *upkeep = run->upkeep;
-    PGresult *row = db_query_prepared(run->db, "check in", "SELECT * FROM walroute._check_in()", 0,
+    Upkeep *upkeep = call->upkeep;
+    PGresult *row = db_query_prepared(call->db, "check in", "SELECT * FROM walroute._check_in()", 0,
                                       NULL, NULL, error);
     char seen[sizeof(upkeep->checked)];
     Error unfit;
 
     if (!row) {
         /* The checks can say what is wrong, such as that walroute has been dropped. */
-        if (!db_was_busy(error) && !error_is(error, RESTORE_SQLSTATE) && !db_has_ended(run->db) &&
-            !checks_allow_router(run->db, &unfit) && unfit.kind == ERROR_SETUP)
+        if (!db_was_busy(error) && !error_is(error, RESTORE_SQLSTATE) && !db_has_ended(call->db) &&
+            !checks_allow_router(call->db, &unfit) && unfit.kind == ERROR_SETUP)
             *error = unfit;
         return false;
     }
@@ -90,73 +90,73 @@ static bool check_server(Run *run, Error *error)
     PQclear(row);
     if (strcmp(seen, upkeep->checked) == 0 && clock_ms() - upkeep->checked_ms < CHECKS_EVERY_MS)
         return true;
-    if (!checks_allow_router(run->db, error))
+    if (!checks_allow_router(call->db, error))
         return false;
     memcpy(upkeep->checked, seen, sizeof(seen));
     upkeep->checked_ms = clock_ms();
     return true;
 }
 
-static bool poll_tasks(Run *run, Error *error)
+static bool poll_tasks(StepCall *call, Error *error)
 {
-    pool_tidy(run->upkeep->parts.task_pool);
-    return scheduler_poll(run->upkeep->parts.tasks, run->db, error);
+    pool_tidy(call->upkeep->parts.task_pool);
+    return scheduler_poll(call->upkeep->parts.tasks, call->db, error);
 }
 
 /* Each is a transaction of its own, so a stream that is locked or broken holds up no other. */
-static bool make_partitions(Run *run, Error *error)
+static bool make_partitions(StepCall *call, Error *error)
 {
     PGresult *missing =
-        db_query_prepared(run->db, "partitions", "SELECT * FROM walroute._missing_partitions()", 0,
+        db_query_prepared(call->db, "partitions", "SELECT * FROM walroute._missing_partitions()", 0,
                           NULL, NULL, error);
     bool ok = missing != NULL;
 
     for (int row = 0; ok && row < PQntuples(missing); row++) {
-        if (db_done(DB_QUERY(run->db, error, "SELECT walroute._make_partition($1, $2)",
+        if (db_done(DB_QUERY(call->db, error, "SELECT walroute._make_partition($1, $2)",
                              PQgetvalue(missing, row, 0), PQgetvalue(missing, row, 1))) ||
             db_was_busy(error))
             continue;
-        ok = *error->sqlstate && !db_has_ended(run->db);
-        if (ok && clock_every(&run->upkeep->partition_failure_logged_ms, LONGEST_BACKOFF_MS))
+        ok = *error->sqlstate && !db_has_ended(call->db);
+        if (ok && clock_every(&call->upkeep->partition_failure_logged_ms, LONGEST_BACKOFF_MS))
             log_error(error);
     }
     PQclear(missing);
     return ok;
 }
 
-static bool make_passes(Run *run, Error *error)
+static bool make_passes(StepCall *call, Error *error)
 {
-    return passes_work(run->upkeep->passes, run->db, run->pause_ms, &run->pause_ms, error);
+    return passes_work(call->upkeep->passes, call->db, call->pause_ms, &call->pause_ms, error);
 }
 
-static bool take_pause(Run *run, PGresult *row)
+static bool take_pause(StepCall *call, PGresult *row)
 {
     if (row && *PQgetvalue(row, 0, 0))
-        run->pause_ms = db_int(row, 0, 0);
+        call->pause_ms = db_int(row, 0, 0);
     return db_done(row);
 }
 
 /* A chunk may run the code of a table's owner, so it has a time limit. */
-static bool advance_backfills(Run *run, Error *error)
+static bool advance_backfills(StepCall *call, Error *error)
 {
-    PGresult *row = db_query(run->db,
+    PGresult *row = db_query(call->db,
                              "SET LOCAL statement_timeout = '10s';"
                              "SELECT walroute._advance_backfills() FROM walroute._check_in()",
                              0, NULL, error);
 
-    return take_pause(run, row);
+    return take_pause(call, row);
 }
 
 /* It comes early for a schedule that is due, and never late, in case there is a new one. */
-static bool advance_schedules(Run *run, Error *error)
+static bool advance_schedules(StepCall *call, Error *error)
 {
-    const char *at_work_ms = DB_NUMBER(clock_ms() - run->upkeep->started_ms);
+    const char *at_work_ms = DB_NUMBER(clock_ms() - call->upkeep->started_ms);
     PGresult *row = db_query_prepared(
-        run->db, "schedules", "SELECT walroute._advance_schedules($1) FROM walroute._check_in()", 1,
-        &at_work_ms, NULL, error);
+        call->db, "schedules", "SELECT walroute._advance_schedules($1) FROM walroute._check_in()",
+        1, &at_work_ms, NULL, error);
 
-    if (row && db_int(row, 0, 0) < run->pause_ms)
-        run->pause_ms = db_int(row, 0, 0);
+    if (row && db_int(row, 0, 0) < call->pause_ms)
+        call->pause_ms = db_int(row, 0, 0);
     return db_done(row);
 }
 
@@ -179,9 +179,10 @@ static const Step steps[] = {
     {"passes", SLOW, 1000, .work = make_passes},
 };
 
-static bool call_function(const Step *step, Run *run, Error *error)
+static bool call_function(const Step *step, StepCall *call, Error *error)
 {
-    return take_pause(run, db_query_prepared(run->db, step->name, step->sql, 0, NULL, NULL, error));
+    return take_pause(call,
+                      db_query_prepared(call->db, step->name, step->sql, 0, NULL, NULL, error));
 }
 
 static void end_session(Upkeep *upkeep, const Error *why)
@@ -193,37 +194,38 @@ static void end_session(Upkeep *upkeep, const Error *why)
 
 static int64_t period_ms(const Upkeep *upkeep, const Step *step)
 {
-    int64_t by_databases_ms = step->every_ms * databases_in_upkeep / DATABASES_AT_FULL_PACE;
-    int64_t by_streams_ms = step->every_ms * upkeep->streams / STREAMS_AT_FULL_PACE;
-    int64_t stretched_ms = by_databases_ms > by_streams_ms ? by_databases_ms : by_streams_ms;
+    int64_t by_databases_ms = step->every_ms * databases_in_upkeep / DATABASES_AT_FULL_SPEED;
+    int64_t by_streams_ms = step->every_ms * upkeep->streams / STREAMS_AT_FULL_SPEED;
+    int64_t slowed_ms = by_databases_ms > by_streams_ms ? by_databases_ms : by_streams_ms;
 
     /* A new endpoint has to work within a second, and the poll relies on the check before it. */
     if ((step->work == check_server || step->work == poll_tasks) &&
         scheduler_allows_endpoints(upkeep->parts.tasks))
         return step->every_ms;
-    if (stretched_ms > step->every_ms * LONGEST_STRETCH)
-        return step->every_ms * LONGEST_STRETCH;
-    return stretched_ms > step->every_ms ? stretched_ms : step->every_ms;
+    if (slowed_ms > step->every_ms * MOST_SLOWDOWN)
+        return step->every_ms * MOST_SLOWDOWN;
+    return slowed_ms > step->every_ms ? slowed_ms : step->every_ms;
 }
 
-/* Returns the pause before its next run. Giving up on a lock is no failure. */
-static int64_t run_step(Upkeep *upkeep, const Step *step, Backoff *backoff)
+/* Returns the pause before its next call. Giving up on a lock is no failure. */
+static int64_t do_step(Upkeep *upkeep, const Step *step, Backoff *backoff)
 {
     Error error;
-    Run run = {upkeep, pool_acquire(upkeep->parts.pool, &error), period_ms(upkeep, step)};
-    bool ok = run.db && (step->sql ? call_function(step, &run, &error) : step->work(&run, &error));
+    StepCall call = {upkeep, pool_acquire(upkeep->parts.pool, &error), period_ms(upkeep, step)};
+    bool ok =
+        call.db && (step->sql ? call_function(step, &call, &error) : step->work(&call, &error));
 
-    if (run.db)
-        pool_release(upkeep->parts.pool, run.db);
+    if (call.db)
+        pool_release(upkeep->parts.pool, call.db);
     log_set_source("upkeep");
     if (ok) {
         backoff->failures = 0;
-        return run.pause_ms;
+        return call.pause_ms;
     }
     if (stop_is_raised(upkeep->parts.session) || db_was_busy(&error))
         return step->every_ms;
     if (error_is(&error, RESTORE_SQLSTATE) ||
-        (run.db && step->work == check_server && error.kind == ERROR_SETUP))
+        (call.db && step->work == check_server && error.kind == ERROR_SETUP))
         end_session(upkeep, &error);
     else
         log_error(&error);
@@ -248,12 +250,12 @@ static void *loop_main(void *argument)
 
         next_ms = INT64_MAX;
         for (size_t i = 0; i < COUNT_OF(steps); i++) {
-            if (steps[i].pace != loop->pace)
+            if (steps[i].kind != loop->kind)
                 continue;
             if (due_ms[i] <= round_ms && !stop_is_raised(upkeep->parts.session)) {
-                int64_t pause_ms = run_step(upkeep, &steps[i], &backoffs[i]);
+                int64_t pause_ms = do_step(upkeep, &steps[i], &backoffs[i]);
 
-                due_ms[i] = (loop->pace == QUICK ? round_ms : clock_ms()) + pause_ms;
+                due_ms[i] = (loop->kind == QUICK ? round_ms : clock_ms()) + pause_ms;
             }
             next_ms = due_ms[i] < next_ms ? due_ms[i] : next_ms;
         }
@@ -272,10 +274,10 @@ Upkeep *upkeep_start(UpkeepParts parts)
     upkeep->parts = parts;
     upkeep->started_ms = clock_ms();
     upkeep->passes = passes_create(parts.stats);
-    for (Pace pace = QUICK; pace < PACE_COUNT; pace++) {
-        Loop *loop = &upkeep->loops[pace];
+    for (LoopKind kind = QUICK; kind < LOOP_COUNT; kind++) {
+        Loop *loop = &upkeep->loops[kind];
 
-        *loop = (Loop){.upkeep = upkeep, .pace = pace};
+        *loop = (Loop){.upkeep = upkeep, .kind = kind};
         loop->started = pthread_create(&loop->thread, NULL, loop_main, loop) == 0;
         if (!loop->started) {
             error_set(&error, ERROR_TRANSIENT, "could not start a thread for upkeep");
@@ -287,9 +289,9 @@ Upkeep *upkeep_start(UpkeepParts parts)
 
 void upkeep_stop(Upkeep *upkeep, Error *error)
 {
-    for (Pace pace = QUICK; pace < PACE_COUNT; pace++)
-        if (upkeep->loops[pace].started)
-            pthread_join(upkeep->loops[pace].thread, NULL);
+    for (LoopKind kind = QUICK; kind < LOOP_COUNT; kind++)
+        if (upkeep->loops[kind].started)
+            pthread_join(upkeep->loops[kind].thread, NULL);
     if (upkeep->ended_session)
         *error = upkeep->why_ended;
     databases_in_upkeep--;

@@ -1,5 +1,5 @@
 /*
- * What a leading router does for a database besides routing, as two lists of steps on two threads.
+ * What a leading router does for a database besides routing, as a list of steps on two threads.
  * The quick one has what must not wait, and the slow one all that may take a while.
  */
 #pragma once

@@ -70,7 +70,7 @@ static void free_finished(Emitter *emitter)
     }
 }
 
-static Step close_emitter(Task *task)
+static StepResult close_emitter(Task *task)
 {
     Emitter *emitter = task->state;
 
@@ -151,14 +151,14 @@ static void judge(Emitter *emitter, TaskBatch *batch)
 }
 
 /* The end of a request that lingers wakes the task. */
-static Step wait_for(Emitter *emitter, TaskBatch *batch, Pause pause)
+static StepResult wait_for(Emitter *emitter, TaskBatch *batch, Pause pause)
 {
     batch->pause = pause;
     batch->lingers = emitter->sendings.count > 0;
     return STEP_DONE;
 }
 
-static Step finish_send(Emitter *emitter, TaskBatch *batch)
+static StepResult finish_send(Emitter *emitter, TaskBatch *batch)
 {
     Task *task = batch->task;
     const Try *tries;
@@ -198,7 +198,7 @@ static Step finish_send(Emitter *emitter, TaskBatch *batch)
 }
 
 /* A batch with no messages only collects the outcomes of those that lingered. */
-static Step begin_send(Emitter *emitter, TaskBatch *batch, SinkBatch sent)
+static StepResult begin_send(Emitter *emitter, TaskBatch *batch, SinkBatch sent)
 {
     for (size_t i = 0; i < emitter->sendings.count; i++)
         emitter->sendings.items[i].recorded = 0;
@@ -242,7 +242,7 @@ static PGresult *lease(const Emitter *emitter, TaskBatch *batch, bool long_allow
 }
 
 /* Sends the front of the lease. */
-static Step emit_next(Emitter *emitter, TaskBatch *batch)
+static StepResult emit_next(Emitter *emitter, TaskBatch *batch)
 {
     bool is_long = emitter->is_long;
     PGresult *rows;
@@ -269,7 +269,7 @@ static Step emit_next(Emitter *emitter, TaskBatch *batch)
 }
 
 /* With `only_new` and no such message, the pause lasts until one is routed. */
-static Step emit_probes(Emitter *emitter, TaskBatch *batch, bool only_new)
+static StepResult emit_probes(Emitter *emitter, TaskBatch *batch, bool only_new)
 {
     Buffer under_way = {0};
     PGresult *row;
@@ -294,7 +294,7 @@ static Step emit_probes(Emitter *emitter, TaskBatch *batch, bool only_new)
                             leased == 0 && wait_ms > 0 ? wait_ms : PROBE_POLL_MS});
 }
 
-static Step send_what_is_allowed(Emitter *emitter, TaskBatch *batch)
+static StepResult send_what_is_allowed(Emitter *emitter, TaskBatch *batch)
 {
     Blame *blame = &emitter->blame;
     Allowance allowance;
@@ -313,11 +313,11 @@ static Step send_what_is_allowed(Emitter *emitter, TaskBatch *batch)
 }
 
 /* After a wait it reads its definition again, or new messages could go to an old destination. */
-static Step step_emitter(TaskBatch *batch)
+static StepResult step_emitter(TaskBatch *batch)
 {
     Emitter *emitter;
     int64_t wait_ms;
-    Step step;
+    StepResult step;
 
     if (!batch->task->state && !open_emitter(batch))
         return STEP_FAILED;

@@ -1,6 +1,6 @@
 /*
- * Working a junction's route. _apply_route does a stretch of a batch whole or not at all. This
- * chooses the stretches, and times them. Each is one step.
+ * Working a junction's route. _apply_route does a slice of a batch whole or not at all. This
+ * chooses the slices, and times them. Each is one step.
  */
 #include <inttypes.h>
 
@@ -34,30 +34,30 @@ static PGresult *apply_with_timeout(const TaskBatch *batch, int64_t size, Error 
     return applied;
 }
 
-static StretchOutcome outcome_of(const PGresult *applied)
+static SliceOutcome outcome_of(const PGresult *applied)
 {
     const char *put_back = PQgetvalue(applied, 0, APPLIED_PUT_BACK);
 
     if (*put_back)
-        return strcmp(put_back, QUERY_CANCELED) == 0 ? STRETCH_TIMED_OUT : STRETCH_FAILED;
-    return db_bool(applied, 0, APPLIED_ANY_REJECTED) ? STRETCH_REJECTED : STRETCH_DONE;
+        return strcmp(put_back, QUERY_CANCELED) == 0 ? SLICE_TIMED_OUT : SLICE_FAILED;
+    return db_bool(applied, 0, APPLIED_ANY_REJECTED) ? SLICE_REJECTED : SLICE_DONE;
 }
 
-static Step close_route(Task *task)
+static StepResult close_route(Task *task)
 {
     free(task->state);
     task->state = NULL;
     return STEP_DONE;
 }
 
-static Step apply_next(TaskBatch *batch, Bisect *bisect)
+static StepResult apply_next(TaskBatch *batch, Bisect *bisect)
 {
     int64_t size = bisect_next(bisect);
     PGresult *applied = apply_with_timeout(batch, size, &batch->error);
 
     /* Time can also run out in leasing or acknowledging, which is no record's fault. */
     if (!applied && size > 1 && error_is(&batch->error, QUERY_CANCELED)) {
-        bisect_note(bisect, size, STRETCH_TIMED_OUT);
+        bisect_note(bisect, size, SLICE_TIMED_OUT);
         return STEP_MORE;
     }
     batch->blocked = applied && PQntuples(applied) == 0;
@@ -72,10 +72,10 @@ static Step apply_next(TaskBatch *batch, Bisect *bisect)
     return bisect_next(bisect) > 0 ? STEP_MORE : STEP_DONE;
 }
 
-static Step step_route(TaskBatch *batch)
+static StepResult step_route(TaskBatch *batch)
 {
     Task *task = batch->task;
-    Step step;
+    StepResult step;
 
     if (!task->state)
         *(Bisect *)(task->state = memory_zeroed(sizeof(Bisect))) = bisect_start(batch->size);

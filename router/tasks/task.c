@@ -68,7 +68,7 @@ static bool begin_batch(Task *task, Round *round)
     return wait_ms == 0;
 }
 
-static void end_batch(Round *round, Step step)
+static void end_batch(Round *round, StepResult step)
 {
     TaskBatch *batch = &round->batch;
     Pause pause = batch->blocked ? (Pause){FILLING_POLL_MS, BLOCKED_POLL_MS} : batch->pause;
@@ -121,8 +121,9 @@ bool task_step(Task *task)
         round->failed = !round->due;
     }
     while (round->done < PQntuples(round->due)) {
-        Step step = round->batch.task || begin_batch(task, round) ? task->kind->step(&round->batch)
-                                                                  : STEP_DONE;
+        StepResult step = round->batch.task || begin_batch(task, round)
+                              ? task->kind->step(&round->batch)
+                              : STEP_DONE;
 
         if (step == STEP_ANEW) {
             PQclear(round->due);

@@ -18,12 +18,12 @@ typedef struct Pause {
     int64_t most_ms;
 } Pause;
 
-typedef enum Step {
+typedef enum StepResult {
     STEP_MORE, /* it is to be called again */
     STEP_ANEW, /* it has nothing under way, and its round is to be asked for again */
     STEP_DONE,
     STEP_FAILED,
-} Step;
+} StepResult;
 
 typedef struct Task Task;
 
@@ -52,10 +52,10 @@ typedef struct TaskBatch {
 
 typedef struct TaskKind {
     /* After a failure with the task `evicted` it is called again, and goes on where it was. */
-    Step (*step)(TaskBatch *batch);
+    StepResult (*step)(TaskBatch *batch);
 
     /* Frees the task's state. It may take more steps too. */
-    Step (*close)(Task *task);
+    StepResult (*close)(Task *task);
 } TaskKind;
 
 extern const TaskKind route_kind, emitter_kind;

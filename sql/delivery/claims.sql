@@ -25,7 +25,7 @@ BEGIN
     IF wanted = 1 THEN   -- at two thirds of the cost of the cursor
         UPDATE walroute._run r SET claimed = r.claimed + 1
         WHERE r.group_id = of_group AND r.seq = (
-            SELECT o.seq FROM walroute._open_stretches(floor_seq, open_runs) x, LATERAL (
+            SELECT o.seq FROM walroute._open_ranges(floor_seq, open_runs) x, LATERAL (
                 SELECT seq FROM walroute._run
                 WHERE group_id = of_group AND seq BETWEEN x.first AND x.last AND claimed < cardinality(message_ids)
                 ORDER BY seq FOR NO KEY UPDATE SKIP LOCKED) o LIMIT 1)
@@ -35,7 +35,7 @@ BEGIN
         claim.message_ids := ids[upto:upto];
         claim.seqs := multirange(int8range(last_run + upto - 1, last_run + upto));
     ELSE
-        OPEN runs FOR SELECT r.* FROM walroute._open_stretches(floor_seq, open_runs) x, LATERAL (
+        OPEN runs FOR SELECT r.* FROM walroute._open_ranges(floor_seq, open_runs) x, LATERAL (
             SELECT ctid, seq, claimed, cardinality(message_ids) AS size, ranked, consecutive, low_id, message_ids
             FROM walroute._run
             WHERE group_id = of_group AND seq BETWEEN x.first AND x.last AND claimed < cardinality(message_ids)

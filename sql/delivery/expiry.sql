@@ -4,7 +4,7 @@
 CREATE FUNCTION _expired_near_front(of_group integer, floor_seq bigint, open_runs bigint[], moment timestamptz)
 RETURNS TABLE (id uuid)
 LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT l.id FROM _open_stretches(floor_seq, open_runs) x, LATERAL (
+    SELECT l.id FROM _open_ranges(floor_seq, open_runs) x, LATERAL (
         SELECT id FROM _lease WHERE group_id = of_group AND first_run BETWEEN x.first AND x.last AND expires_at <= moment
         ORDER BY first_run) l;   -- keeps the planner off _lease_expiry
 END;

@@ -1,3 +1,4 @@
+-- Handing out a superseded message after all.
 -- When a key's compaction head is cancelled, the message before it is the head again. A group that had passed that one
 -- over would be left with neither, so its last delivery of it is made ready again.
 

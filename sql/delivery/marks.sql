@@ -10,8 +10,8 @@ FROM _run_length, _group g
 LEFT JOIN LATERAL (SELECT floor_seq, open_runs, quiet_until FROM _mark WHERE group_id = g.id
                    ORDER BY floor_seq DESC, quiet_until DESC LIMIT 1) m ON true;
 
--- The first and last seq of each stretch of runs that a mark leaves open: those it lists, and all from its floor on.
-CREATE FUNCTION _open_stretches(floor_seq bigint, open_runs bigint[]) RETURNS TABLE (first bigint, last bigint)
+-- The first and last seq of each range of runs that a mark leaves open: those it lists, and all from its floor on.
+CREATE FUNCTION _open_ranges(floor_seq bigint, open_runs bigint[]) RETURNS TABLE (first bigint, last bigint)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
     SELECT n, CASE n WHEN floor_seq THEN 9223372036854775807 ELSE n END
     FROM (SELECT unnest(open_runs || floor_seq)) u(n);
@@ -20,7 +20,7 @@ END;
 -- Runs with something unclaimed.
 CREATE VIEW _open_run AS
 SELECT m.group_id, r.seq, r.low_id, r.high_id, r.routed_at, r.claimed, r.message_ids
-FROM _newest_mark m, _open_stretches(m.floor_seq, m.open_runs) x,
+FROM _newest_mark m, _open_ranges(m.floor_seq, m.open_runs) x,
      LATERAL (SELECT * FROM _run WHERE group_id = m.group_id AND seq BETWEEN x.first AND x.last ORDER BY seq) r
 WHERE r.claimed < cardinality(r.message_ids);
 
@@ -41,12 +41,12 @@ LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO walroute._mark (floor_seq, group_id, open_runs, quiet_until)
     SELECT new_floor, of_group,
-           ARRAY(SELECT r.seq FROM walroute._open_stretches(m.floor_seq, m.open_runs) x, LATERAL (
+           ARRAY(SELECT r.seq FROM walroute._open_ranges(m.floor_seq, m.open_runs) x, LATERAL (
                      SELECT seq FROM walroute._run
                      WHERE group_id = of_group AND seq BETWEEN x.first AND least(x.last, new_floor - 1)
                        AND claimed < cardinality(message_ids) ORDER BY seq) r),
            least(m.quiet_until, expiry, (
-               SELECT min(l.expires_at) FROM walroute._open_stretches(m.floor_seq, m.open_runs) x, LATERAL (
+               SELECT min(l.expires_at) FROM walroute._open_ranges(m.floor_seq, m.open_runs) x, LATERAL (
                    SELECT expires_at FROM walroute._lease
                    WHERE group_id = of_group AND first_run BETWEEN x.first AND least(x.last, new_floor - 1)
                    ORDER BY first_run) l))

@@ -1,3 +1,5 @@
+-- Refusing to install into a schema that someone else could have tampered with.
+--
 -- This script runs as a superuser or as the database's owner, and finds names in its own schema. Anyone with CREATE
 -- on the database can make that schema beforehand, and put in it a function that fits a call better than
 -- PostgreSQL's own. So nothing but the layers of functions and views has it on the search_path, and nobody else may

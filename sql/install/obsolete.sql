@@ -1,7 +1,7 @@
--- Drops the old release's private functions, views and types that the update did not replace, or set aside. Public
+-- Drops the old release's private functions, views and types that the update renamed or did not replace. Public
 -- ones are only ever replaced, since users' views, functions and grants depend on them.
 
-DROP FUNCTION walroute._objects_replace, walroute._objects_set_aside;
+DROP FUNCTION walroute._objects_replace, walroute._objects_rename;
 
 DO $$
 DECLARE

@@ -1,7 +1,7 @@
 -- How an update makes way for a private function, view or type that has changed under the same name. What cannot be
 -- replaced in place is renamed. Whatever uses it goes on doing so until it is replaced too, and obsolete.sql drops it.
 
-CREATE FUNCTION walroute._objects_set_aside(old_catalog oid, old_id oid) RETURNS void
+CREATE FUNCTION walroute._objects_rename(old_catalog oid, old_id oid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE (SELECT format('ALTER %s %s RENAME TO %I', CASE type WHEN 'composite type' THEN 'type' ELSE type END,
@@ -25,7 +25,7 @@ BEGIN
         replaced := false;
     END;
     -- One with other arguments goes too, or the functions that follow might be bound to it.
-    PERFORM walroute._objects_set_aside(catalog, id)
+    PERFORM walroute._objects_rename(catalog, id)
     FROM walroute._objects_now JOIN walroute._objects_before USING (catalog, id, definition) WHERE name = object_name;
     IF NOT replaced THEN
         EXECUTE command;
@@ -34,5 +34,5 @@ END
 $$;
 
 -- No table stores a private composite type, so each is made anew.
-SELECT walroute._objects_set_aside(tableoid, oid) FROM pg_class
+SELECT walroute._objects_rename(tableoid, oid) FROM pg_class
 WHERE relnamespace = 'walroute'::regnamespace AND relkind = 'c' AND starts_with(relname, '_');

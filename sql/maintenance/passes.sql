@@ -80,7 +80,7 @@ END
 $$;
 
 -- Does one batch of a step. It has `worked` if its transaction has written or locked a row.
-CREATE FUNCTION _run_step(of_stream integer, of_step text, OUT more boolean, OUT worked boolean)
+CREATE FUNCTION _do_step(of_stream integer, of_step text, OUT more boolean, OUT worked boolean)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms'
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE

@@ -2,7 +2,6 @@
 
 INSERT INTO _objects_duties (roles, names) VALUES
     ('{producer, consumer, monitor, admin}', '{test_route, explain_route}'),
-    ('{producer, admin}', '{_produce_once}'),
     ('{consumer, admin}', '{messages, dead_letters, list_messages}'),
     ('{consumer, monitor, admin}',
      '{explain_delivery, deliveries, bindings, declared_sets, consumer_status, router_status, leases,

@@ -1,4 +1,5 @@
-/* Each does its function's plain case and returns true, or returns false having written nothing. */
+/* Each does its function's common case and returns true, or returns false having written nothing.
+ */
 #pragma once
 
 #include "call.h"

@@ -1,7 +1,7 @@
 /*
- * One call of a native function. It reads and locks rows until it knows that it has the plain case,
- * and only then writes. Until that point anything may find the call `unfit`: from then on every
- * table reads as empty, and the PL/pgSQL version of the function gets the call.
+ * One call of a native function. It reads and locks rows until it knows that it has the common
+ * case, and only then writes. Until that point anything may find the call `unfit`: from then on
+ * every table reads as empty, and the PL/pgSQL version of the function gets the call.
  */
 #pragma once
 

@@ -154,7 +154,7 @@ static void visit(const Row *message, int n, void *context)
     MemoryContextReset(emitting->scratch);
 }
 
-static bool call_is_plain(const Call *call)
+static bool call_is_common(const Call *call)
 {
     for (int n = GROUP; n <= AS_TEXT; n++)
         if (!argument(call, n).given)
@@ -231,7 +231,7 @@ static bool read_messages(Taking *taking, const Numbers *ids, const Numbers *seq
     return fetch_messages(taking->call, &taking->stream, ids->items, ids->count, visit, emitting);
 }
 
-static bool find_plain_group(Taking *taking)
+static bool find_common_group(Taking *taking)
 {
     Call *call = taking->call;
     int32 id = DatumGetInt32(argument(call, GROUP).value);
@@ -263,8 +263,8 @@ bool try_lease_to_emit(Call *call, Datum *result)
         .room = DatumGetInt32(argument(call, ROOM).value),
         .as_text = DatumGetBool(argument(call, AS_TEXT).value)};
 
-    if (!call_is_plain(call) || !results_are_wanted(&results) ||
-        !find_plain_group(&emitting.taking))
+    if (!call_is_common(call) || !results_are_wanted(&results) ||
+        !find_common_group(&emitting.taking))
         return false;
     *result = (Datum)0;
     return results_end(&results, take(&emitting.taking));

@@ -1,4 +1,4 @@
--- In the extension, the hot calls are C. Each does the plain case, and gives any other call to its fallback: the
+-- In the extension, the hot calls are C. Each does the common case, and gives any other call to its fallback: the
 -- PL/pgSQL that a plain install has under that name, kept here as _produce_twin and so on.
 
 -- The library does nothing itself unless it finds this, with its own release in the name.

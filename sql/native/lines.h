@@ -3,5 +3,6 @@
 
 #include "taking.h"
 
-/* Fills a lease of an ordered group. False, with nothing written, if that is not the plain case. */
+/* Fills a lease of an ordered group. False, with nothing written, if that is not the common case.
+ */
 bool take_from_lines(Taking *taking);

@@ -1,4 +1,4 @@
-/* The functions that PostgreSQL calls. Each tries the plain case, and else calls its fallback. */
+/* The functions that PostgreSQL calls. Each tries the common case, and else calls its fallback. */
 #include "postgres.h"
 
 #include "access/htup_details.h"

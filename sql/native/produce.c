@@ -83,19 +83,19 @@ static bool take_key(Field *key)
 static bool take_contents(Call *call, Content *contents, int count)
 {
     MemoryContext caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(call->state));
-    bool plain = true;
+    bool is_common = true;
 
-    for (Content *c = contents; plain && c < contents + count; c++) {
-        plain = c->payload.given && take_key(&c->routing_key) && take_key(&c->key) &&
-                json_surely_fits(c->payload, LONGEST_PAYLOAD) &&
-                json_surely_fits(c->headers, LONGEST_HEADERS);
+    for (Content *c = contents; is_common && c < contents + count; c++) {
+        is_common = c->payload.given && take_key(&c->routing_key) && take_key(&c->key) &&
+                    json_surely_fits(c->payload, LONGEST_PAYLOAD) &&
+                    json_surely_fits(c->headers, LONGEST_HEADERS);
         ResetPerTupleExprContext(call->state);
     }
     MemoryContextSwitchTo(caller);
-    return plain;
+    return is_common;
 }
 
-static bool call_is_plain(const Call *call)
+static bool call_is_common(const Call *call)
 {
     Field version = argument(call, SCHEMA_VERSION), deliver_at = argument(call, DELIVER_AT);
 
@@ -104,7 +104,7 @@ static bool call_is_plain(const Call *call)
            !(deliver_at.given && TIMESTAMP_NOT_FINITE(DatumGetTimestampTz(deliver_at.value)));
 }
 
-static bool find_plain_stream(Call *call, Stream *stream)
+static bool find_common_stream(Call *call, Stream *stream)
 {
     const text *name;
 
@@ -194,7 +194,7 @@ static bool append(Call *call, Content *contents, int count, Numbers *ids)
     TimestampTz produced_at;
     Row *rows = palloc(Min(count, CHUNK_ROWS) * sizeof(Row));
 
-    if (!find_plain_stream(call, &stream) || !take_contents(call, contents, count) ||
+    if (!find_common_stream(call, &stream) || !take_contents(call, contents, count) ||
         !take_ids(call, &stream, count, ids) || !call_begin_writing(call))
         return false;
     produced_at = GetCurrentTimestamp();
@@ -210,7 +210,7 @@ bool try_produce(Call *call, Datum *result)
                        argument(call, HEADERS), argument(call, KEY)};
     Numbers ids = {0};
 
-    if (!call_is_plain(call) || !append(call, &content, 1, &ids))
+    if (!call_is_common(call) || !append(call, &content, 1, &ids))
         return false;
     *result = Int64GetDatum(ids.items[0]);
     return true;
@@ -242,7 +242,7 @@ bool try_produce_batch(Call *call, Datum *result)
     MemoryContext scratch;
     int count;
 
-    if (!call_is_plain(call) || !argument(call, PAYLOAD).given)
+    if (!call_is_common(call) || !argument(call, PAYLOAD).given)
         return false;
     payloads = DatumGetArrayTypeP(argument(call, PAYLOAD).value);
     count = ARR_NDIM(payloads) == 1 ? ARR_DIMS(payloads)[0] : 0;

@@ -17,7 +17,7 @@
 
 #define MOST_MESSAGES 100000
 #define LONGEST_NAME 255
-#define LONGEST_PLAIN_DAYS 3650
+#define LONGEST_COMMON_DAYS 3650
 #define MOST_ACKS 64
 #define POLLS_OWN_COLUMNS 5
 #define UUID_TEXT_LENGTH 36
@@ -37,13 +37,13 @@ static int64 plain_duration(Field field)
     const Interval *duration = field.given ? DatumGetIntervalP(field.value) : NULL;
 
     if (!duration || duration->month != 0 || duration->day < 0 ||
-        duration->day > LONGEST_PLAIN_DAYS || duration->time < 0 ||
-        duration->time > LONGEST_PLAIN_DAYS * USECS_PER_DAY)
+        duration->day > LONGEST_COMMON_DAYS || duration->time < 0 ||
+        duration->time > LONGEST_COMMON_DAYS * USECS_PER_DAY)
         return 0;
     return duration->day * USECS_PER_DAY + duration->time;
 }
 
-static bool request_is_plain(const Request *request)
+static bool request_is_common(const Request *request)
 {
     int32 wanted = DatumGetInt32(request->most.value);
 
@@ -88,7 +88,7 @@ static bool begin(Taking *taking, Results *results, const Request *request, Fiel
 
     *taking =
         taking_begin(results, DatumGetInt32(request->most.value), plain_duration(request->lease));
-    if (!request_is_plain(request) || !results_are_wanted(results) ||
+    if (!request_is_common(request) || !results_are_wanted(results) ||
         !stream_by_name(call, request->stream.value, &taking->stream) ||
         !group_by_name(call, &taking->stream, request->group.value, &taking->group) ||
         taking->group.is_paused || taking->group.is_a_tasks || taking->group.has_flow ||

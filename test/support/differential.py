@@ -95,7 +95,7 @@ class Player:
 
 
 class Script:
-    """Chooses calls. `trouble` is the share of them that leave the plain case."""
+    """Chooses calls. `trouble` is the share of them that leave the common case."""
 
     def __init__(self, seed, trouble):
         self.rng, self.trouble = random.Random(seed), trouble

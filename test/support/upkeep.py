@@ -33,7 +33,7 @@ def steps(db):
 
 def run_batch(db, step, stream_id=1):
     """Returns whether the step has more to do."""
-    return db.one("SELECT more FROM walroute._run_step(%s, %s)", stream_id, step)
+    return db.one("SELECT more FROM walroute._do_step(%s, %s)", stream_id, step)
 
 
 def run_step(db, step, stream_id=1):

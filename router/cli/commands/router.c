@@ -245,7 +245,7 @@ static int run_router(const Invocation *call)
 }
 
 const Command router_commands[] = {
-    {"router", "", "route messages, and run junctions, emitters and the janitor, for each -d",
+    {"router", "", "route messages, and run junctions, emitters and upkeep, for each -d",
      run_router, NULL, options},
     {0},
 };

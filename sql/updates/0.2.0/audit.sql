@@ -1,3 +1,4 @@
+-- A producer's cancel may leave the audit log with its stream's messages.
 -- Which earlier cancels were a producer's is not known, so they keep their year.
 
 ALTER TABLE _action ADD COLUMN expires_with integer;

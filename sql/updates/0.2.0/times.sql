@@ -1,4 +1,4 @@
--- Upkeep fills this from the messages that are there.
+-- The table for searches by time. Upkeep fills it from the messages that are there.
 
 CREATE TABLE _time_block (
     stream_id integer,

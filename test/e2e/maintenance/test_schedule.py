@@ -57,7 +57,7 @@ def test_a_stream_that_is_held_back_is_idle_until_another_message_expires(db, de
     db.run("UPDATE walroute.message_log_1 SET produced_at = now() - interval '2h' WHERE id = 1")
     for _ in range(2):
         run_pass(db)
-    assert [step for step in steps(db) if db.one("SELECT worked FROM walroute._run_step(1, %s)", step)] == []
+    assert [step for step in steps(db) if db.one("SELECT worked FROM walroute._do_step(1, %s)", step)] == []
     assert pauses(db, "s", 9) == [40]
     with db.transaction():
         db.run("UPDATE walroute.message_log_1 SET produced_at = now() - interval '59 min 40 s' WHERE id = 2")

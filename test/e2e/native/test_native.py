@@ -70,7 +70,7 @@ PRODUCING = {"produce", "produce_batch"}
 ALL = PRODUCING | {"receive", "ack"}
 
 
-def test_the_plain_case_needs_no_plpgsql(db):
+def test_the_common_case_needs_no_plpgsql(db):
     db.setup("s", "g")
     db.call("register_consumer", "s", "keyed", ordering="key", instance="w", instance_ttl="1 day")
     assert go_round(db, "keyed") == {"receive"}, "which opens the lines"

@@ -150,7 +150,7 @@ def test_a_pass_with_nothing_to_do_writes_only_its_time(db, router):
         db.drain(name, "g")
     wait_for(lambda: retained(db, "emptied") == [])
     wait_for(lambda: rows_in(db, "_settled WHERE stream_id <= 2 AND settled_id = 5") == 2)
-    has_work = "SELECT bool_or(worked) FROM walroute._step, generate_series(1, 2) id, walroute._run_step(id, step)"
+    has_work = "SELECT bool_or(worked) FROM walroute._step, generate_series(1, 2) id, walroute._do_step(id, step)"
     router.stop()
     wait_for(lambda: not db.one(has_work))
     router.start()

@@ -1,3 +1,5 @@
+// What the package exports.
+
 export {
   DestroyDisabled, GroupNotFound, InvalidArgument, LeaseLost, LimitExceeded, ObjectInUse, ReservedName, SchemaMismatch,
   SettingFixed, StreamExists, StreamNotEmpty, StreamNotFound, WalrouteError,

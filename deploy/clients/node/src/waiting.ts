@@ -1,3 +1,5 @@
+// The worker's clock, and its ways of waiting.
+
 import { setTimeout } from "node:timers/promises";
 
 const FIRST_PAUSE_SECONDS = 0.02;

@@ -1,4 +1,4 @@
--- For `walroute produce --idempotency-key-field`.
+-- Producing with idempotency keys that the payloads hold, for `walroute produce --idempotency-key-field`.
 
 -- Returns how many of the payloads were not repeats.
 CREATE FUNCTION _produce_once(stream text, payloads jsonb[], routing_keys text[], headers jsonb[], message_keys text[],
