@@ -147,7 +147,7 @@ static bool advance_backfills(StepCall *call, Error *error)
     return take_pause(call, row);
 }
 
-/* It comes early for a schedule that is due, and never late, in case there is a new one. */
+/* It comes early for a schedule that is due, and otherwise keeps its period to find new ones. */
 static bool advance_schedules(StepCall *call, Error *error)
 {
     const char *at_work_ms = DB_NUMBER(clock_ms() - call->upkeep->started_ms);

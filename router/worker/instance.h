@@ -29,8 +29,7 @@ void instance_leave(Instance *instance);
 
 const char *instance_stream(const Instance *instance);
 
-/* Call it before each poll. It goes to the server only when it is time, or after a new connection.
- */
+/* Call it before each poll. It asks the server only when it is time, or on a new connection. */
 bool instance_join(Instance *instance, Error *error);
 
 /* Takes the answer of a `poll`. */
