@@ -136,8 +136,10 @@ static void free_cancel(void *cancel)
 static void cancel_query(Db *db)
 {
     PGcancel *cancel = PQgetCancel(db->connection);
+    BlockingCall call = {
+        .work = send_cancel, .discard = free_cancel, .context = cancel, .grace_ms = CANCEL_WAIT_MS};
 
-    if (cancel && stop_run(NULL, CANCEL_WAIT_MS, send_cancel, free_cancel, cancel))
+    if (cancel && stop_run(NULL, call))
         free_cancel(cancel);
     else
         db->has_stray_cancel = true;

@@ -258,6 +258,8 @@ static void free_attempt(void *context)
 PGconn *dial(const DialTarget *target, const Stop *stop, Error *error)
 {
     Attempt *attempt = memory_zeroed(sizeof(Attempt));
+    BlockingCall call = {
+        .work = make_attempt, .discard = free_attempt, .context = attempt, .grace_ms = GRACE_MS};
     PGconn *connection;
 
     attempt->dbname = memory_copy_or_null(target->dbname);
@@ -266,7 +268,7 @@ PGconn *dial(const DialTarget *target, const Stop *stop, Error *error)
     attempt->server_kind = target->server_kind;
     if (!stop)
         make_attempt(attempt);
-    else if (!stop_run(stop, GRACE_MS, make_attempt, free_attempt, attempt)) {
+    else if (!stop_run(stop, call)) {
         error_stopped(error);
         return NULL;
     }

@@ -77,7 +77,7 @@ bool listener_open(Listener *listener, const char *what, const char *host, int p
     *listener = (Listener){.socket = -1};
     lookup->host = memory_copy_or_null(host);
     snprintf(lookup->port, sizeof(lookup->port), "%d", port);
-    if (!stop_run(stop, 0, look_up, free_lookup, lookup))
+    if (!stop_run(stop, (BlockingCall){.work = look_up, .discard = free_lookup, .context = lookup}))
         return error_stopped(error);
     ok = lookup->status == 0 && listen_at(listener, lookup->addresses);
     if (!ok) {

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -19,6 +20,12 @@
 /* For a stop that has no descriptor. */
 #define POLLING_MS 500
 
+/* It is ignored by default, so nobody relies on what it does to us. */
+#define INTERRUPTION SIGURG
+
+/* After the stop, since a library may go on to its next server. */
+#define INTERRUPT_AGAIN_MS 10
+
 struct Stop {
     const Stop *parent;
     atomic_bool raised;
@@ -26,9 +33,7 @@ struct Stop {
 };
 
 typedef struct Call {
-    StopCall work;
-    StopCall discard;
-    void *context;
+    BlockingCall blocking;
     char *database; /* the caller's, for the log */
     Stop *returned;
     atomic_bool one_has_left; /* of the caller and the thread; the second to leave clears up */
@@ -114,45 +119,68 @@ static void *call_main(void *argument)
     Call *call = argument;
 
     log_set_database(call->database);
-    call->work(call->context);
+    call->blocking.work(call->blocking.context);
     log_set_database("");
     stop_raise(call->returned);
     if (atomic_exchange(&call->one_has_left, true)) {
-        call->discard(call->context);
+        call->blocking.discard(call->blocking.context);
         free_call(call);
     }
     calls_running--;
     return NULL;
 }
 
-static bool wait_for_call(const Call *call, const Stop *stop, int64_t grace_ms)
+static void do_nothing(int number)
+{
+    (void)number;
+}
+
+/* With no SA_RESTART, so the thread's system call fails. */
+static void interrupt(pthread_t thread)
+{
+    sigaction(INTERRUPTION, &(struct sigaction){.sa_handler = do_nothing}, NULL);
+    pthread_kill(thread, INTERRUPTION);
+}
+
+static void wait_for_call(const Call *call, pthread_t thread, const Stop *stop, int64_t until_ms,
+                          int64_t interrupt_ms)
 {
     struct pollfd returned = {call->returned->fd, POLLIN, 0};
-    int64_t deadline_ms;
+    int64_t interrupted_ms = clock_ms();
 
-    while (stop && !call->returned->raised && stop_poll(stop, &returned, 1, POLLING_MS))
-        continue;
-    deadline_ms = clock_ms() + grace_ms;
-    while (!call->returned->raised && clock_ms() < deadline_ms)
-        stop_sleep(call->returned, deadline_ms - clock_ms());
+    while (!call->returned->raised && !stop_is_raised(stop) && clock_ms() < until_ms) {
+        int64_t next_ms = interrupt_ms ? MIN(until_ms, interrupted_ms + interrupt_ms) : until_ms;
+
+        stop_poll(stop, &returned, 1, MIN(next_ms - clock_ms(), POLLING_MS));
+        if (interrupt_ms && clock_every(&interrupted_ms, interrupt_ms))
+            interrupt(thread);
+    }
+}
+
+static bool returns_in_time(const Call *call, pthread_t thread, const Stop *stop)
+{
+    int64_t interrupt_ms = call->blocking.interrupt_ms;
+
+    if (stop)
+        wait_for_call(call, thread, stop, INT64_MAX, interrupt_ms);
+    wait_for_call(call, thread, NULL, clock_ms() + call->blocking.grace_ms,
+                  stop && interrupt_ms ? INTERRUPT_AGAIN_MS : interrupt_ms);
     return call->returned->raised;
 }
 
-bool stop_run(const Stop *stop, int64_t grace_ms, StopCall work, StopCall discard, void *context)
+bool stop_run(const Stop *stop, BlockingCall blocking)
 {
     Call *call = memory_zeroed(sizeof(Call));
     pthread_t thread;
 
-    *call = (Call){.work = work,
-                   .discard = discard,
-                   .context = context,
+    *call = (Call){.blocking = blocking,
                    .database = memory_copy_or_null(log_database()),
                    .returned = stop_create(NULL)};
     calls_running++;
     if (pthread_create(&thread, NULL, call_main, call) != 0) {
         calls_running--;
-        work(context);
-    } else if (wait_for_call(call, stop, grace_ms) || atomic_exchange(&call->one_has_left, true))
+        blocking.work(blocking.context);
+    } else if (returns_in_time(call, thread, stop) || atomic_exchange(&call->one_has_left, true))
         pthread_join(thread, NULL);
     else {
         pthread_detach(thread);

@@ -28,15 +28,23 @@ static inline bool stop_sleep(const Stop *stop, int64_t timeout_ms)
     return stop_poll(stop, 0, 0, timeout_ms);
 }
 
-typedef void (*StopCall)(void *context);
+/* A library call that heeds no stop. */
+typedef struct BlockingCall {
+    void (*work)(void *context);
+    void (*discard)(void *context);
+    void *context; /* on the heap, and borrowing nothing */
+    int64_t grace_ms;
+
+    /* If it lacks a time-out, its system call can be made to fail with EINTR so often. */
+    int64_t interrupt_ms;
+} BlockingCall;
 
 /*
- * The way out of a library call that cannot be interrupted. Runs `work` on a thread of its own, and
- * waits until it returns or until `grace_ms` after the stop; with a NULL stop, for just `grace_ms`.
- * True if it returned. Otherwise the context is no longer the caller's: `discard` gets it whenever
- * the work ends. So the context must be on the heap, and borrow nothing.
+ * Runs `work` on a thread of its own, and waits until it returns or until `grace_ms` after the
+ * stop; with a NULL stop, for just `grace_ms`. True if it returned. Otherwise the context is no
+ * longer the caller's: `discard` gets it whenever the work ends.
  */
-bool stop_run(const Stop *stop, int64_t grace_ms, StopCall work, StopCall discard, void *context);
+bool stop_run(const Stop *stop, BlockingCall blocking);
 
 /* Whether such work is still under way. Then libraries must not be torn down, as exit() would. */
 bool stop_left_work_running(void);

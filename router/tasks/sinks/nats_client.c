@@ -7,10 +7,11 @@
 
 #include "base/address.h"
 #include "base/buffer.h"
-#include "tasks/sinks/watchdog.h"
 
 #define MOST_SERVERS 32
 #define PING_MS 500
+#define GRACE_MS 500
+#define REMARK_BYTES 256
 
 struct NatsClient {
     Destination destination;
@@ -139,42 +140,80 @@ static natsStatus configure(natsOptions *options, const SinkContext *context)
     return status;
 }
 
-/* The library's text starts with its source file and line, in brackets. */
-bool nats_fail(const SinkContext *context, natsConnection *connection, const char *what,
-               natsStatus status, Error *error)
+/* The library keeps its text for each thread, and starts it with a source file, in brackets. */
+static void describe(natsConnection *connection, natsStatus status, char remark[REMARK_BYTES])
 {
     const char *text = nats_GetLastError(NULL);
     const char *after_place = text ? strstr(text, "): ") : NULL;
-    char remark[256] = "";
     const char *last = NULL;
 
     if (connection && natsConnection_GetLastError(connection, &last) && last && *last)
-        snprintf(remark, sizeof(remark), "%s", last);
+        snprintf(remark, REMARK_BYTES, "%s", last);
     else
-        snprintf(remark, sizeof(remark), "%s",
+        snprintf(remark, REMARK_BYTES, "%s",
                  after_place ? after_place + 3 : natsStatus_GetText(status));
+}
+
+bool nats_fail(const SinkContext *context, natsConnection *connection, const char *what,
+               natsStatus status, Error *error)
+{
+    char remark[REMARK_BYTES];
+
+    describe(connection, status, remark);
     return sink_fail(context, error, "%s: %s", what, remark);
 }
 
+typedef struct Attempt {
+    natsOptions *options;
+    natsConnection *connection;
+    char remark[REMARK_BYTES];
+} Attempt;
+
+static void make_attempt(void *context)
+{
+    Attempt *attempt = context;
+    natsStatus status = natsConnection_Connect(&attempt->connection, attempt->options);
+
+    if (status)
+        describe(NULL, status, attempt->remark);
+    nats_ReleaseThreadMemory();
+}
+
+static void free_attempt(void *context)
+{
+    Attempt *attempt = context;
+
+    natsConnection_Destroy(attempt->connection);
+    natsOptions_Destroy(attempt->options);
+    free(attempt);
+}
+
 /*
- * The library gives each server the time-out, but waits for ever in a TLS handshake. The watchdog's
- * period is no multiple of the time-out, or it would strike as the next server is tried.
+ * The library gives each server the time-out, but waits for ever in a TLS handshake. So it is
+ * interrupted, at no multiple of the time-out, or that would strike as the next server is tried.
  */
 static natsConnection *connect_in_time(const SinkContext *context, Error *error)
 {
-    natsConnection *connection = NULL;
-    natsOptions *options = NULL;
-    natsStatus status = natsOptions_Create(&options);
+    Attempt *attempt = memory_zeroed(sizeof(Attempt));
+    int64_t interrupt_ms = context->timeout_ms * 3 / 2;
+    BlockingCall call = {.work = make_attempt,
+                         .discard = free_attempt,
+                         .context = attempt,
+                         .grace_ms = context->stop ? GRACE_MS : MOST_SERVERS * interrupt_ms,
+                         .interrupt_ms = interrupt_ms};
+    natsStatus status = natsOptions_Create(&attempt->options);
+    natsConnection *connection;
 
-    if (!status && !(status = configure(options, context))) {
-        Watchdog *watchdog = watchdog_start(context->stop, context->timeout_ms * 3 / 2);
-
-        status = natsConnection_Connect(&connection, options);
-        watchdog_end(watchdog);
+    if (status || (status = configure(attempt->options, context)))
+        describe(NULL, status, attempt->remark);
+    else if (!stop_run(context->stop, call)) {
+        sink_fail(context, error, "could not connect to NATS: no answer");
+        return NULL;
     }
-    if (status)
-        nats_fail(context, NULL, "could not connect to NATS", status, error);
-    natsOptions_Destroy(options);
+    if (!(connection = attempt->connection))
+        sink_fail(context, error, "could not connect to NATS: %s", attempt->remark);
+    attempt->connection = NULL;
+    free_attempt(attempt);
     return connection;
 }
 

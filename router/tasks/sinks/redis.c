@@ -233,6 +233,10 @@ static void free_attempt(void *context)
 static redisContext *open_socket(const SinkContext *context, const RedisAddress *address)
 {
     Attempt *attempt = memory_zeroed(sizeof(Attempt));
+    BlockingCall call = {.work = make_attempt,
+                         .discard = free_attempt,
+                         .context = attempt,
+                         .grace_ms = context->stop ? 0 : 2 * context->timeout_ms};
     redisContext *opened;
 
     *attempt =
@@ -240,8 +244,7 @@ static redisContext *open_socket(const SinkContext *context, const RedisAddress 
                   .host = memory_copy_or_null(address->host),
                   .port = address->port,
                   .timeout = {context->timeout_ms / 1000, context->timeout_ms % 1000 * 1000}};
-    if (!stop_run(context->stop, context->stop ? 0 : 2 * context->timeout_ms, make_attempt,
-                  free_attempt, attempt))
+    if (!stop_run(context->stop, call))
         return NULL;
     opened = attempt->opened;
     attempt->opened = NULL;
