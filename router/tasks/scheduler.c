@@ -125,8 +125,8 @@ static void run_timers(Scheduler *scheduler)
     if (now_ms < scheduler->next_timer_ms)
         return;
     scheduler->next_timer_ms = now_ms + FOR_EVER_MS;
-    DL_FOREACH_SAFE(scheduler->timed, entry, next)
-    place(entry, now_ms);
+    DL_FOREACH_SAFE (scheduler->timed, entry, next)
+        place(entry, now_ms);
 }
 
 /* One that has a place loses it if the share has shrunk. */

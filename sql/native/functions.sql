@@ -47,9 +47,10 @@ BEGIN
     END IF;
     obstacles := obstacles || ARRAY(
         SELECT format('walroute.native is off for role %s', s.setrole::regrole)
-        FROM pg_db_role_setting s, pg_options_to_table(s.setconfig) o
-        WHERE s.setrole <> 0 AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-          AND CASE WHEN o.option_name = 'walroute.native' THEN o.option_value ~* '^(of|f|n|0)' END ORDER BY 1);
+        FROM (SELECT DISTINCT ON (setrole) setrole, option_value FROM pg_db_role_setting, pg_options_to_table(setconfig)
+              WHERE setrole <> 0 AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+                AND option_name = 'walroute.native' ORDER BY setrole, setdatabase DESC) s
+        WHERE s.option_value ~* '^(of|f|n|0)' ORDER BY 1);
     RETURN QUERY VALUES (
         'native path', obstacles = '{}', NULL::boolean,
         CASE WHEN obstacles = '{}' THEN 'nothing keeps produce, receive and ack from running in C'

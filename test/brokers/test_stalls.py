@@ -38,7 +38,7 @@ def test_a_silent_server_holds_up_no_stop(db, own, scheme):
 @pytest.mark.parametrize("scheme", ["tls", "https"])
 def test_a_tls_handshake_times_out_and_spends_nothing(db, own, scheme):
     stall(db, own, scheme, timeout="300ms")
-    wait_until_failing(db, "could not connect" if scheme == "tls" else "Timeout")
+    wait_until_failing(db, "did not finish the TLS handshake" if scheme == "tls" else "Timeout")
 
 
 def test_a_redis_that_stops_reading_holds_up_no_stop(db, own):

@@ -1,359 +1,417 @@
 /*
- * NATS JetStream. Messages are published in order without waiting, and their acknowledgements are
- * read on our own thread. While a stream changes its leader it can miss one and store the next, so
- * a message waits for the acknowledgement of the last one with its key.
- *
- * A stream with replicas notes a message's id before it stores the message, and keeps the note for
- * the whole duplicate window even if it then refuses. Meanwhile it answers that id with "in
- * process", just as it does while the replicas are slow. On that answer we publish a barrier, which
- * the stream must refuse, and can only after all that came before. If the id is still "in process"
- * then, it is spent, and we go on to ID.1, ID.2 and so on. Every try walks the same ids, so it
- * finds a copy that an earlier one stored.
- *
- * A subject can stall alone, so a send works for a moment at a time, and then lets others have its
- * thread.
+ * The sink for NATS JetStream. A database's emitters with the same settings share a connection, and
+ * one thread that works on it. That thread waits only for what stalls the server as a whole, so a
+ * subject that stalls holds up no other.
  */
-#include <stdio.h>
-#include <strings.h>
+#include <pthread.h>
 #include <uthash.h>
+#include <utlist.h>
 
 #include "base/clock.h"
-#include "tasks/sinks/changes.h"
+#include "base/condition.h"
 #include "tasks/sinks/naming.h"
-#include "tasks/sinks/nats_client.h"
+#include "tasks/sinks/nats_flight.h"
 
-#define MOST_SENDERS 3
-#define MOMENT_MS 2
-#define MOST_UNDER_WAY 1024
+/* How often it looks for time-outs and the stop, while anything is under way. */
+#define POLL_MS 100
+
+#define PING_MS 500
+
+/* The library would wait a millisecond for more to send. That matters if only a few are out. */
 #define FEW_UNDER_WAY 16
 
-/* JetStream's codes for a message, or headers, over the stream's limit. */
-#define MESSAGE_TOO_LARGE 10054
-#define HEADERS_TOO_LARGE 10097
+typedef struct Client Client;
 
-#define WRONG_LAST_ID 10070
-#define ID_IN_PROCESS 10158 /* before 2.11, a duplicate with the sequence 0 */
-
-/* What is published for a message. Each step after the last is one more id. */
-enum {
-    STEP_ID,
-    STEP_BARRIER,
-    STEP_ID_AGAIN
-};
-
-typedef struct UnderWay {
-    bool is_waiting;
-    bool holds_key;
-    int step;
-    UT_hash_handle hh;
-} UnderWay;
-
-typedef struct Flight {
-    SinkBatch *batch;
-    UnderWay *each; /* for each message */
-    UnderWay *by_key;
-    int sent;
-    int waiting;
-    bool is_flushed;
-    int64_t moved_ms; /* when it last published, or had an answer */
-} Flight;
-
+/* An emitter's sink. From `start` until SINK_DONE it belongs to its client's thread. */
 typedef struct Nats {
-    const SinkContext *context;
-    NatsClient *client; /* NULL after a failure */
-    natsConnection *connection;
-    natsSubscription *answers;
-    natsInbox *inbox;
-    uint64_t batches; /* so that a late answer is not taken for another's */
-    int window; /* how many may be under way: few after a failure, as each refusal spends an id */
-    Flight flight; /* of the send that is unfinished */
-    Buffer subject, reply, name, value, id;
+    Flight flight;
+    Client *client;  /* from its first send on */
+    bool was_last;   /* of the client's users, so it clears up */
+    uint64_t number; /* of its flight, so that a late answer is not taken for another's */
+    int64_t moved_ms;
+    UT_hash_handle hh;
+    struct Nats *prev, *next;
 } Nats;
 
-static bool fail_with(const Nats *nats, const char *what, natsStatus status, Error *error)
+/* What has come for a client's thread. */
+typedef struct News {
+    Nats *started;
+    VECTOR(natsMsg *) answers;
+} News;
+
+struct Client {
+    Destination destination;
+    const Stop *stop; /* which stands for the database */
+    pthread_t thread;
+
+    /* Under the lock. */
+    int users;
+    natsSubscription *subscription;
+    News news;
+    pthread_cond_t has_news;
+    Client *next;
+
+    /* The thread's own. */
+    natsConnection *connection;
+    natsInbox *inbox;
+    Nats *flying; /* by number */
+    uint64_t flights;
+    int64_t heard_ms;
+    bool wants_flush;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all clients */
+static Client *clients;
+
+/* It runs on a thread of the library's, which may outlast the client. */
+static void on_answer(natsConnection *connection, natsSubscription *subscription, natsMsg *answer,
+                      void *unused)
 {
-    return nats_fail(nats->context, nats->connection, what, status, error);
+    Client *client;
+
+    (void)connection, (void)unused;
+    pthread_mutex_lock(&lock);
+    LL_SEARCH_SCALAR(clients, client, subscription, subscription);
+    if (client) {
+        VECTOR_ADD(client->news.answers) = answer;
+        pthread_cond_signal(&client->has_news);
+    }
+    pthread_mutex_unlock(&lock);
+    if (!client)
+        natsMsg_Destroy(answer);
 }
 
-static void leave(Nats *nats, bool has_failed)
+static void set_subscription(Client *client, natsSubscription *subscription)
 {
-    natsInbox_Destroy(nats->inbox);
-    nats_client_leave(nats->client, nats->answers, has_failed);
-    nats->answers = NULL;
-    nats->inbox = NULL;
-    nats->client = NULL;
-    nats->window = 1;
+    pthread_mutex_lock(&lock);
+    client->subscription = subscription;
+    pthread_mutex_unlock(&lock);
 }
 
-static void close_sink(void *opened)
+static void give_back(const Nats *nats)
 {
-    Nats *nats = opened;
+    nats->flight.context->notify(nats->flight.context->owner, SINK_DONE);
+}
 
-    leave(nats, false);
-    buffer_free(&nats->subject);
-    buffer_free(&nats->reply);
-    buffer_free(&nats->name);
-    buffer_free(&nats->value);
-    buffer_free(&nats->id);
-    free(nats);
-    nats_ReleaseThreadMemory();
+static void land(Client *client, Nats *nats, bool ok)
+{
+    HASH_DEL(client->flying, nats);
+    flight_end(&nats->flight, ok);
+    give_back(nats);
+}
+
+static void fail_flight(Client *client, Nats *nats, natsStatus status)
+{
+    Error *error = nats->flight.batch->error;
+
+    nats_ReleaseThreadMemory(); /* or the library would tell of an earlier error */
+    land(client, nats,
+         stop_is_raised(client->stop) ? error_stopped(error)
+                                      : nats_fail(nats->flight.context, client->connection,
+                                                  "JetStream did not acknowledge", status, error));
+}
+
+/* Before 3.6.1 the library crashes if a subscription is freed while its connection is being read.
+ */
+static void hang_up(Client *client, natsStatus why)
+{
+    natsSubscription *subscription = client->subscription;
+
+    while (client->flying)
+        fail_flight(client, client->flying, why);
+    set_subscription(client, NULL);
+    natsConnection_Close(client->connection);
+    natsSubscription_Destroy(subscription);
+    natsConnection_Destroy(client->connection);
+    natsInbox_Destroy(client->inbox);
+    client->connection = NULL;
+    client->inbox = NULL;
 }
 
 /* A server that restarts while we are idle hangs up too. */
-static bool stay_connected(Nats *nats, Error *error)
+static bool stay_connected(Client *client, const SinkContext *context, Error *error)
 {
+    natsSubscription *subscription = NULL;
+    Buffer subject = {0};
     natsStatus status;
 
-    if (nats->client && !natsConnection_IsClosed(nats->connection))
+    if (stop_is_raised(client->stop))
+        return error_stopped(error);
+    if (client->connection && !natsConnection_IsClosed(client->connection))
         return true;
-    leave(nats, false);
-    if (!(nats->client = nats_client_join(nats->context, &nats->connection, error)))
+    hang_up(client, NATS_CONNECTION_CLOSED);
+    if (!(client->connection = nats_connect(context, error)))
         return false;
-    if (!(status = natsInbox_Create(&nats->inbox))) {
-        buffer_truncate(&nats->reply, 0);
-        buffer_printf(&nats->reply, "%s.>", nats->inbox);
-        status = natsConnection_SubscribeSync(&nats->answers, nats->connection, nats->reply.data);
+    if (!(status = natsInbox_Create(&client->inbox))) {
+        buffer_printf(&subject, "%s.>", client->inbox);
+        status = natsConnection_Subscribe(&subscription, client->connection, subject.data,
+                                          on_answer, NULL);
     }
-    return !status || fail_with(nats, "could not connect to NATS", status, error);
+    buffer_free(&subject);
+    set_subscription(client, subscription);
+    if (!status && !(status = natsSubscription_SetPendingLimits(subscription, -1, -1)))
+        return true;
+    nats_fail(context, client->connection, "could not connect to NATS", status, error);
+    hang_up(client, status);
+    return false;
+}
+
+static void note_progress(Client *client, Nats *nats, bool ok)
+{
+    bool cannot_write = nats->flight.cannot_write;
+
+    nats->moved_ms = clock_ms();
+    if (!ok || nats->flight.waiting == 0)
+        land(client, nats, ok);
+    else
+        client->wants_flush |= nats->flight.waiting < FEW_UNDER_WAY;
+    if (cannot_write)
+        hang_up(client, NATS_CONNECTION_CLOSED);
+}
+
+static void begin_flight(Client *client, Nats *nats)
+{
+    nats->number = ++client->flights;
+    nats->flight.connection = client->connection;
+    buffer_truncate(&nats->flight.inbox, 0);
+    buffer_printf(&nats->flight.inbox, "%s.%llu", client->inbox, (unsigned long long)nats->number);
+    HASH_ADD(hh, client->flying, number, sizeof(nats->number), nats);
+    note_progress(client, nats, flight_begin(&nats->flight));
+}
+
+/* Anyone may publish to the inbox, so the subject can be anything below it. */
+static void take_answer(Client *client, natsMsg *answer)
+{
+    const char *subject = natsMsg_GetSubject(answer);
+    size_t length = client->inbox ? strlen(client->inbox) : 0;
+    char *rest = NULL;
+    uint64_t number = length && strncmp(subject, client->inbox, length) == 0 && subject[length]
+                          ? strtoull(subject + length + 1, &rest, 10)
+                          : 0;
+    Nats *nats;
+
+    client->heard_ms = clock_ms();
+    HASH_FIND(hh, client->flying, &number, sizeof(number), nats);
+    if (nats && rest && *rest)
+        note_progress(client, nats,
+                      flight_take_answer(&nats->flight, strtol(rest + 1, NULL, 10), answer));
+    natsMsg_Destroy(answer);
+}
+
+static bool server_answers(Client *client)
+{
+    if (clock_ms() - client->heard_ms < PING_MS)
+        return true;
+    if (natsConnection_FlushTimeout(client->connection, PING_MS) != NATS_OK)
+        return false;
+    client->heard_ms = clock_ms();
+    return true;
+}
+
+/*
+ * All answers that had come by `now_ms` have been taken. After a time-out it keeps the connection
+ * only if another flight needs it and the server still answers.
+ */
+static void end_what_is_overdue(Client *client, int64_t now_ms)
+{
+    bool any = false;
+    Nats *nats, *next;
+
+    if (stop_is_raised(client->stop) || natsConnection_IsClosed(client->connection)) {
+        hang_up(client, NATS_CONNECTION_CLOSED);
+        return;
+    }
+    HASH_ITER (hh, client->flying, nats, next)
+        if (now_ms - nats->moved_ms >= nats->flight.context->timeout_ms) {
+            fail_flight(client, nats, NATS_TIMEOUT);
+            any = true;
+        }
+    if (any && !(client->flying && server_answers(client)))
+        hang_up(client, NATS_TIMEOUT);
+}
+
+/* Returns whether the client has other users. */
+static bool leave(Client *client, Nats *nats)
+{
+    bool is_last;
+
+    pthread_mutex_lock(&lock);
+    if ((is_last = --client->users == 0))
+        LL_DELETE(clients, client);
+    pthread_mutex_unlock(&lock);
+    if (is_last)
+        hang_up(client, NATS_CONNECTION_CLOSED);
+    nats->was_last = is_last;
+    give_back(nats);
+    return !is_last;
+}
+
+/* One failure to connect does for them all, or each would wait out the time-out. */
+static bool take_started(Client *client, Nats *started)
+{
+    bool goes_on = true, is_up = true;
+    Nats *nats, *next;
+    Error error;
+
+    DL_FOREACH_SAFE (started, nats, next)
+        if (!nats->flight.batch)
+            goes_on = leave(client, nats);
+        else if ((is_up = is_up && stay_connected(client, nats->flight.context, &error)))
+            begin_flight(client, nats);
+        else {
+            *nats->flight.batch->error = error;
+            flight_end(&nats->flight, false);
+            give_back(nats);
+        }
+    return goes_on;
+}
+
+static News wait_for_news(Client *client)
+{
+    News news;
+
+    pthread_mutex_lock(&lock);
+    if (!client->news.started && client->news.answers.count == 0) {
+        if (client->flying)
+            condition_wait_until(&client->has_news, &lock, clock_ms() + POLL_MS);
+        else
+            pthread_cond_wait(&client->has_news, &lock);
+    }
+    news = client->news;
+    client->news = (News){0};
+    pthread_mutex_unlock(&lock);
+    return news;
+}
+
+static void *client_main(void *argument)
+{
+    Client *client = argument;
+    int64_t checked_ms = 0;
+
+    for (bool goes_on = true; goes_on;) {
+        News news = wait_for_news(client);
+        int64_t now_ms = clock_ms();
+
+        for (size_t i = 0; i < news.answers.count; i++)
+            take_answer(client, news.answers.items[i]);
+        free((void *)news.answers.items);
+        if (client->flying && clock_every(&checked_ms, POLL_MS))
+            end_what_is_overdue(client, now_ms);
+        goes_on = take_started(client, news.started);
+        if (client->wants_flush && client->flying)
+            natsConnection_FlushTimeout(client->connection, 1);
+        client->wants_flush = false;
+    }
+    nats_ReleaseThreadMemory();
+    return NULL;
+}
+
+static void free_client(Client *client)
+{
+    for (size_t i = 0; i < client->news.answers.count; i++)
+        natsMsg_Destroy(client->news.answers.items[i]);
+    free((void *)client->news.answers.items);
+    pthread_cond_destroy(&client->has_news);
+    destination_free(&client->destination);
+    free(client);
+}
+
+/* The caller has the lock. NULL if there is no thread to be had. */
+static Client *join(const SinkContext *context)
+{
+    Client *client = clients;
+
+    while (client && !(client->stop == context->stop &&
+                       destination_equal(&client->destination, context->destination)))
+        client = client->next;
+    if (!client) {
+        client = memory_zeroed(sizeof(Client));
+        client->destination = destination_copy(context->destination);
+        client->stop = context->stop;
+        condition_init(&client->has_news);
+        if (pthread_create(&client->thread, NULL, client_main, client) != 0) {
+            free_client(client);
+            return NULL;
+        }
+        LL_PREPEND(clients, client);
+    }
+    client->users++;
+    return client;
+}
+
+/* Returns whether the client's thread has it now. */
+static bool hand_over(Nats *nats)
+{
+    Client *client;
+
+    pthread_mutex_lock(&lock);
+    if (!nats->client && nats->flight.batch)
+        nats->client = join(nats->flight.context);
+    if ((client = nats->client)) {
+        DL_APPEND(client->news.started, nats);
+        pthread_cond_signal(&client->has_news);
+    }
+    pthread_mutex_unlock(&lock);
+    return client != NULL;
+}
+
+static void start(void *opened, SinkBatch *batch)
+{
+    Nats *nats = opened;
+    Flight *flight = &nats->flight;
+
+    flight->batch = batch;
+    channel_fill_in(batch ? batch->channel : "x", "x", &flight->subject);
+    if (batch && !is_nats_subject(buffer_text(&flight->subject)))
+        batch->ok = sink_fail(flight->context, batch->error,
+                              "the channel is no subject that can be published to");
+    else if (hand_over(nats))
+        return;
+    else if (batch)
+        batch->ok = sink_fail(flight->context, batch->error, "could not start a thread");
+    give_back(nats);
 }
 
 static void *open_sink(const SinkContext *context, Error *error)
 {
     Nats *nats = memory_zeroed(sizeof(Nats));
 
-    nats->context = context;
-    if (stay_connected(nats, error))
-        return nats;
-    close_sink(nats);
-    return NULL;
+    (void)error;
+    nats->flight = (Flight){.context = context, .window = 1};
+    return nats;
+}
+
+static void close_sink(void *opened)
+{
+    Nats *nats = opened;
+
+    if (nats->was_last) {
+        pthread_join(nats->client->thread, NULL);
+        free_client(nats->client);
+    }
+    flight_free(&nats->flight);
+    free(nats);
 }
 
 static bool probe(void *opened, Error *error)
 {
-    Nats *nats = opened;
+    const SinkContext *context = ((Nats *)opened)->flight.context;
+    natsConnection *connection = nats_connect(context, error);
     natsMsg *answer = NULL;
-    natsStatus status = natsConnection_RequestString(&answer, nats->connection, "$JS.API.INFO", "",
-                                                     nats->context->timeout_ms);
-    bool has_jetstream = !status && !strstr(natsMsg_GetData(answer), "\"error\":");
+    natsStatus status;
+    bool has_jetstream;
 
+    if (!connection)
+        return false;
+    status =
+        natsConnection_RequestString(&answer, connection, "$JS.API.INFO", "", context->timeout_ms);
+    has_jetstream = !status && !strstr(natsMsg_GetData(answer), "\"error\":");
     natsMsg_Destroy(answer);
+    natsConnection_Destroy(connection);
+    nats_ReleaseThreadMemory();
     /* A user who may only publish is not answered. */
     return has_jetstream || status == NATS_TIMEOUT ||
-           sink_fail(nats->context, error, "the server or the account has no JetStream");
-}
-
-static natsStatus add_header(Nats *nats, natsMsg *published, const char *name, const char *value)
-{
-    buffer_truncate(&nats->name, 0);
-    buffer_truncate(&nats->value, 0);
-    append_header_name(&nats->name, name);
-    append_header_value(&nats->value, value);
-    return natsMsgHeader_Add(published, buffer_text(&nats->name), buffer_text(&nats->value));
-}
-
-/* Clients take a message with a Status for the server's own word, such as that there is no more. */
-static bool is_the_protocols(const char *header)
-{
-    return strncasecmp(header, "Nats-", 5) == 0 || strcmp(header, "Status") == 0;
-}
-
-static natsStatus add_id(Nats *nats, natsMsg *published, const char *id, int step)
-{
-    if (step == STEP_BARRIER)
-        return add_header(nats, published, "Nats-Expected-Last-Msg-Id", "walroute-barrier");
-    buffer_truncate(&nats->id, 0);
-    buffer_append_text(&nats->id, id);
-    if (step > STEP_ID_AGAIN)
-        buffer_printf(&nats->id, ".%d", step - STEP_ID_AGAIN);
-    return add_header(nats, published, "Nats-Msg-Id", nats->id.data);
-}
-
-static natsStatus publish(Nats *nats, const Outgoing *message, int n, int step)
-{
-    natsMsg *published = NULL;
-    natsStatus status;
-
-    buffer_truncate(&nats->reply, 0);
-    buffer_printf(&nats->reply, "%s.%llu.%d", nats->inbox, (unsigned long long)nats->batches, n);
-    status = natsMsg_Create(&published, nats->subject.data, nats->reply.data, message->body,
-                            (int)message->length);
-    if (!status)
-        status = add_id(nats, published, message->id, step);
-    for (size_t i = 0; !status && i < message->header_count; i++)
-        if (!is_the_protocols(message->headers[i].name))
-            status =
-                add_header(nats, published, message->headers[i].name, message->headers[i].value);
-    if (!status)
-        status = natsConnection_PublishMsg(nats->connection, published);
-    natsMsg_Destroy(published);
-    return status;
-}
-
-static bool may_send_next(const Nats *nats, const Flight *flight)
-{
-    const Outgoing *next = &flight->batch->messages[flight->sent];
-    const char *key;
-    const UnderWay *earlier = NULL;
-
-    if (flight->sent == flight->batch->count || flight->waiting >= nats->window)
-        return false;
-    if (flight->waiting > 0 && (outgoing_is_truncation(next) || outgoing_is_truncation(next - 1)))
-        return false;
-    if ((key = next->message_key))
-        HASH_FIND_STR(flight->by_key, key, earlier);
-    return !earlier;
-}
-
-static bool send_step(Nats *nats, Flight *flight, int n, int step, Error *error)
-{
-    Outgoing *message = &flight->batch->messages[n];
-    natsStatus status = NATS_OK;
-
-    channel_fill_in(flight->batch->channel, message->routing_key, &nats->subject);
-    if (!is_nats_subject(buffer_text(&nats->subject)))
-        outgoing_end(message, OUTCOME_REFUSED, SQLSTATE_BAD_NAME,
-                     "its routing key makes no subject that can be published to");
-    else if ((status = publish(nats, message, n, step)) == NATS_MAX_PAYLOAD)
-        outgoing_end(message, OUTCOME_REFUSED, SQLSTATE_TOO_LARGE,
-                     "it is larger than the NATS server's max_payload");
-    else if (status)
-        return fail_with(nats, "could not publish", status, error);
-    else {
-        flight->each[n] =
-            (UnderWay){.is_waiting = true, .holds_key = message->message_key, .step = step};
-        if (message->message_key)
-            HASH_ADD_KEYPTR(hh, flight->by_key, message->message_key, strlen(message->message_key),
-                            &flight->each[n]);
-        flight->waiting++;
-        flight->is_flushed = false;
-        flight->moved_ms = clock_ms();
-    }
-    return true;
-}
-
-/* -1 if the answer has no such field. */
-static long long number_in(const char *answer, const char *field)
-{
-    const char *found = strstr(answer, field);
-
-    return found ? strtoll(found + strlen(field), NULL, 10) : -1;
-}
-
-static bool calls_for_next_step(const char *answer, int step)
-{
-    long long code = number_in(answer, "\"err_code\":");
-
-    if (step == STEP_BARRIER)
-        return code == WRONG_LAST_ID;
-    return code == ID_IN_PROCESS ||
-           (strstr(answer, "\"duplicate\":") && number_in(answer, "\"seq\":") == 0);
-}
-
-/* A subscriber could answer too, so only what looks like JetStream's acknowledgement counts. */
-static bool judge(const Nats *nats, const char *answer, Outgoing *message, Error *error)
-{
-    const char *why = strstr(answer, "\"description\":\"");
-    long long code = number_in(answer, "\"err_code\":");
-
-    if (code == MESSAGE_TOO_LARGE || code == HEADERS_TOO_LARGE)
-        outgoing_end(message, OUTCOME_REFUSED, SQLSTATE_TOO_LARGE,
-                     "it is larger than the JetStream stream allows");
-    else if (strstr(answer, "\"error\":{") && why) {
-        why += strlen("\"description\":\"");
-        return sink_fail(nats->context, error, "JetStream refused: %.*s", (int)strcspn(why, "\""),
-                         why);
-    } else if (strncmp(answer, "{\"stream\":", 10) != 0 || number_in(answer, "\"seq\":") <= 0)
-        return sink_fail(nats->context, error, "something other than JetStream answered");
-    else
-        message->outcome = OUTCOME_DELIVERED;
-    return true;
-}
-
-static bool take_answer(Nats *nats, Flight *flight, natsMsg *answer, Error *error)
-{
-    char *rest;
-    uint64_t batch = strtoull(natsMsg_GetSubject(answer) + strlen(nats->inbox) + 1, &rest, 10);
-    long n = *rest ? strtol(rest + 1, NULL, 10) : -1;
-    const char *text = natsMsg_GetData(answer) ? natsMsg_GetData(answer) : "";
-
-    if (batch != nats->batches || n < 0 || n >= flight->sent || !flight->each[n].is_waiting)
-        return true;
-    if (flight->by_key && flight->each[n].holds_key)
-        HASH_DEL(flight->by_key, &flight->each[n]);
-    flight->each[n].is_waiting = false;
-    flight->waiting--;
-    if (calls_for_next_step(text, flight->each[n].step)) {
-        nats->window = 1;
-        return sink_is_stopped(nats->context)
-                   ? error_stopped(error)
-                   : send_step(nats, flight, (int)n, flight->each[n].step + 1, error);
-    }
-    nats->window += flight->each[n].step == STEP_ID && nats->window < MOST_UNDER_WAY;
-    return judge(nats, text, &flight->batch->messages[n], error);
-}
-
-static bool wait_for_answer(Nats *nats, Flight *flight, Error *error)
-{
-    natsMsg *answer = NULL;
-    natsStatus status;
-    bool ok;
-
-    /* The library would wait a millisecond for more to send. That matters if only a few are out. */
-    if (!flight->is_flushed && flight->waiting < FEW_UNDER_WAY)
-        natsConnection_FlushTimeout(nats->connection, MOMENT_MS);
-    flight->is_flushed = true;
-    status = natsSubscription_NextMsg(&answer, nats->answers, MOMENT_MS);
-    if (status == NATS_TIMEOUT && clock_ms() - flight->moved_ms < nats->context->timeout_ms)
-        return !sink_is_stopped(nats->context) || error_stopped(error);
-    if (status == NATS_NO_RESPONDERS)
-        return sink_fail(nats->context, error,
-                         "no JetStream stream takes the subject, or it has no leader");
-    if (status)
-        return fail_with(nats, "JetStream did not acknowledge", status, error);
-    flight->moved_ms = clock_ms();
-    ok = take_answer(nats, flight, answer, error);
-    natsMsg_Destroy(answer);
-    return ok;
-}
-
-static bool begin_flight(Nats *nats, SinkBatch *batch, Error *error)
-{
-    channel_fill_in(batch->channel, "x", &nats->subject);
-    if (!is_nats_subject(nats->subject.data))
-        return sink_fail(nats->context, error,
-                         "the channel is no subject that can be published to");
-    if (!stay_connected(nats, error))
-        return false;
-    nats->batches++;
-    nats->flight =
-        (Flight){.batch = batch, .each = memory_zeroed((size_t)batch->count * sizeof(UnderWay))};
-    return true;
-}
-
-static bool is_unfinished(const Flight *flight)
-{
-    return flight->sent < flight->batch->count || flight->waiting > 0;
-}
-
-static bool send_batch(void *opened, SinkBatch *batch, Error *error)
-{
-    Nats *nats = opened;
-    Flight *flight = &nats->flight;
-    bool ok = batch->is_unfinished || begin_flight(nats, batch, error);
-    int64_t until_ms = clock_ms() + MOMENT_MS;
-
-    while (ok && is_unfinished(flight) && clock_ms() < until_ms)
-        ok = may_send_next(nats, flight) ? send_step(nats, flight, flight->sent++, STEP_ID, error)
-                                         : wait_for_answer(nats, flight, error);
-    if (!(batch->is_unfinished = ok && is_unfinished(flight))) {
-        HASH_CLEAR(hh, flight->by_key);
-        free(flight->each);
-        *flight = (Flight){0};
-    }
-    if (!ok)
-        leave(nats, true);
-    nats_ReleaseThreadMemory();
-    return ok;
+           sink_fail(context, error, "the server or the account has no JetStream");
 }
 
 const SinkKind nats_sink = {
@@ -364,10 +422,9 @@ const SinkKind nats_sink = {
                                     {.name = "ca-file", .type = OPTION_FILE},
                                     {0}},
     .timeout_ms = 10000,
-    .most_senders = MOST_SENDERS,
     .check = nats_check,
     .open = open_sink,
     .probe = probe,
-    .send = send_batch,
+    .start = start,
     .close = close_sink,
 };

@@ -1,7 +1,7 @@
 /*
- * Keeping the sinks' waits off the tasks' pool. Webhooks have a loop of their own. The brokers'
- * libraries block, so a send to a broker needs a thread. Where the sink allows it, a destination's
- * emitters queue for a few such threads.
+ * Keeping the sinks' waits off the tasks' pool. Webhooks and NATS have loops of their own. The
+ * other libraries block, so a send has a thread for as long as it lasts. Where a destination
+ * can only stall as a whole, its emitters queue for a few such threads.
  */
 #include "tasks/sinks/sender.h"
 
@@ -77,7 +77,7 @@ static void send_or_close(Sender *sender)
     if (!batch && sender->sink) {
         sender->kind->close(sender->sink);
         sender->sink = NULL;
-    } else if (batch && !batch->is_unfinished && sink_is_stopped(&sender->context))
+    } else if (batch && sink_is_stopped(&sender->context))
         batch->ok = error_stopped(batch->error);
     else if (batch) {
         if (!sender->sink)
@@ -86,16 +86,13 @@ static void send_or_close(Sender *sender)
     }
 }
 
-/* Returns the next in its queue, which gets its thread. If it is unfinished, it queues again. */
-static Sender *make_way(Sender *sender)
+/* Returns the next in its queue, which takes its place. */
+static Sender *finish(Sender *sender)
 {
-    bool is_unfinished = sender->batch && sender->batch->is_unfinished;
     Sender *next;
 
     pthread_mutex_lock(&lock);
     LL_DELETE(running, sender);
-    if (is_unfinished)
-        LL_APPEND(queued, sender);
     for (next = queued; next && !share_a_queue(next, sender);)
         next = next->next;
     if (next) {
@@ -104,8 +101,7 @@ static Sender *make_way(Sender *sender)
     } else
         VECTOR_ADD(ending) = pthread_self();
     pthread_mutex_unlock(&lock);
-    if (!is_unfinished)
-        pass_on(sender, SINK_DONE);
+    pass_on(sender, SINK_DONE);
     return next;
 }
 
@@ -115,11 +111,11 @@ static void *sender_main(void *first)
     int64_t timed_out_since_ms = 0;
     Error failure;
 
-    for (Sender *sender = first; sender; sender = make_way(sender)) {
+    for (Sender *sender = first; sender; sender = finish(sender)) {
         SinkBatch *batch = sender->batch;
         int64_t began_ms = clock_ms();
 
-        if (batch && !batch->is_unfinished && sender->queued_ms <= timed_out_since_ms) {
+        if (batch && sender->queued_ms <= timed_out_since_ms) {
             batch->ok = false;
             *batch->error = failure;
             continue;

@@ -54,8 +54,6 @@ typedef struct SinkBatch {
     bool may_linger;     /* whether a sink that goes by key may leave messages under way */
     const char *secrets; /* an endpoint's, with spaces between them; else NULL */
 
-    bool is_unfinished; /* the sink has let others have its thread, and `send` is to go on later */
-
     /* These say how the send went, once it has ended. */
     bool ok;
     Error *error;
@@ -105,10 +103,7 @@ typedef struct SinkKind {
 
     int64_t timeout_ms; /* by default */
 
-    /*
-     * How many threads the sends to one destination share, or 0 for one each. A send that shares
-     * may keep its thread waiting only for what stalls the destination as a whole.
-     */
+    /* If a destination can only stall as a whole, how many sends to one may wait at a time. */
     int most_senders;
 
     /* Of the URL and the options' values. It connects to nothing. */

@@ -56,7 +56,12 @@ def test_doctor_warns_of_what_makes_calls_fall_back(db, change, named):
 
 
 def test_doctor_names_a_role_that_has_the_native_path_off(db):
-    db.run(f"ALTER ROLE router IN DATABASE {db.name} SET walroute.native = on")
-    assert finding(db)["ok"]
-    db.run(f"ALTER ROLE router IN DATABASE {db.name} SET walroute.native = 'False'")
-    assert "walroute.native is off for role router" in finding(db)["finding"]
+    role = f"app_{db.name}"
+    db.run(f"CREATE ROLE {role}; ALTER ROLE {role} SET walroute.native = off")
+    try:
+        db.run(f"ALTER ROLE {role} IN DATABASE {db.name} SET walroute.native = on")
+        assert finding(db)["ok"]
+        db.run(f"ALTER ROLE {role} IN DATABASE {db.name} SET walroute.native = 'False'")
+        assert finding(db)["finding"].count(f"walroute.native is off for role {role}") == 1
+    finally:
+        db.run(f"DROP ROLE {role}")  # it would show in every database of the server

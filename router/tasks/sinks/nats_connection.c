@@ -1,33 +1,14 @@
-/* Connecting to NATS. The library has two threads for each connection, so emitters share one. */
-#include "tasks/sinks/nats_client.h"
+/* The options of a connection to NATS, and connecting within its time-out. */
+#include "tasks/sinks/nats_connection.h"
 
-#include <pthread.h>
 #include <stdio.h>
-#include <utlist.h>
 
 #include "base/address.h"
 #include "base/buffer.h"
 
 #define MOST_SERVERS 32
-#define PING_MS 500
 #define GRACE_MS 500
 #define REMARK_BYTES 256
-
-struct NatsClient {
-    Destination destination;
-    const Stop *stop; /* which stands for the database */
-    int users;
-    bool is_connecting;
-    bool is_lost; /* noted by a user, since asking the connection waits for whoever writes to it */
-    natsConnection *connection; /* NULL if it could not connect, and then `error` says why */
-    Error error;
-    VECTOR(natsSubscription *) ended; /* and not yet safe to free */
-    NatsClient *next;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all clients */
-static pthread_cond_t connected = PTHREAD_COND_INITIALIZER;
-static NatsClient *clients;
 
 typedef struct Servers {
     Buffer urls[MOST_SERVERS];
@@ -176,6 +157,9 @@ static void make_attempt(void *context)
 
     if (status)
         describe(NULL, status, attempt->remark);
+    if (status == NATS_SSL_ERROR &&
+        strstr(attempt->remark, "(null)")) /* OpenSSL had no complaint */
+        snprintf(attempt->remark, REMARK_BYTES, "the server did not finish the TLS handshake");
     nats_ReleaseThreadMemory();
 }
 
@@ -192,7 +176,7 @@ static void free_attempt(void *context)
  * The library gives each server the time-out, but waits for ever in a TLS handshake. So it is
  * interrupted, at no multiple of the time-out, or that would strike as the next server is tried.
  */
-static natsConnection *connect_in_time(const SinkContext *context, Error *error)
+natsConnection *nats_connect(const SinkContext *context, Error *error)
 {
     Attempt *attempt = memory_zeroed(sizeof(Attempt));
     int64_t interrupt_ms = context->timeout_ms * 3 / 2;
@@ -215,86 +199,4 @@ static natsConnection *connect_in_time(const SinkContext *context, Error *error)
     attempt->connection = NULL;
     free_attempt(attempt);
     return connection;
-}
-
-static bool suits(const NatsClient *client, const SinkContext *context)
-{
-    return client->stop == context->stop &&
-           destination_equal(&client->destination, context->destination) &&
-           (client->is_connecting || (client->connection && !client->is_lost));
-}
-
-NatsClient *nats_client_join(const SinkContext *context, natsConnection **connection, Error *error)
-{
-    NatsClient *client;
-    bool was_there;
-
-    pthread_mutex_lock(&lock);
-    for (client = clients; client && !suits(client, context);)
-        client = client->next;
-    if ((was_there = client != NULL)) {
-        client->users++;
-        while (client->is_connecting)
-            pthread_cond_wait(&connected, &lock);
-    } else {
-        client = memory_zeroed(sizeof(NatsClient));
-        *client = (NatsClient){.destination = destination_copy(context->destination),
-                               .stop = context->stop,
-                               .users = 1,
-                               .is_connecting = true};
-        LL_PREPEND(clients, client);
-        pthread_mutex_unlock(&lock);
-        *connection = connect_in_time(context, &client->error);
-        pthread_mutex_lock(&lock);
-        client->connection = *connection;
-        client->is_connecting = false;
-        pthread_cond_broadcast(&connected);
-    }
-    pthread_mutex_unlock(&lock);
-    if (was_there && client->connection && natsConnection_IsClosed(client->connection)) {
-        nats_client_leave(client, NULL, false);
-        return nats_client_join(context, connection, error);
-    }
-    if ((*connection = client->connection))
-        return client;
-    *error = client->error;
-    nats_client_leave(client, NULL, false);
-    return NULL;
-}
-
-/*
- * Before 3.6.1, the library's reading thread crashes if a subscription is freed just as it has
- * found a message for it. So one is freed only once that thread has read a later answer, or has
- * ended.
- */
-void nats_client_leave(NatsClient *client, natsSubscription *subscription, bool has_failed)
-{
-    bool is_last, is_lost;
-
-    if (!client)
-        return;
-    if (subscription)
-        natsSubscription_Unsubscribe(subscription);
-    if (has_failed && natsConnection_FlushTimeout(client->connection, PING_MS) == NATS_OK) {
-        natsSubscription_Destroy(subscription);
-        subscription = NULL;
-    } else if (has_failed)
-        natsConnection_Close(client->connection);
-    is_lost = natsConnection_IsClosed(client->connection);
-    pthread_mutex_lock(&lock);
-    client->is_lost |= is_lost;
-    if (subscription)
-        VECTOR_ADD(client->ended) = subscription;
-    if ((is_last = --client->users == 0))
-        LL_DELETE(clients, client);
-    pthread_mutex_unlock(&lock);
-    if (!is_last)
-        return;
-    natsConnection_Close(client->connection);
-    for (size_t i = 0; i < client->ended.count; i++)
-        natsSubscription_Destroy(client->ended.items[i]);
-    free((void *)client->ended.items);
-    natsConnection_Destroy(client->connection);
-    destination_free(&client->destination);
-    free(client);
 }
