@@ -8,7 +8,7 @@ import pytest
 
 from delaying import DelayingProxy
 from emitting import certificate, check_arrivals, dead_letters, doctor_on, keyed_load, start_emitter, status
-from emitting import wait_for_progress, wait_until_failing, wait_until_sent
+from emitting import QUICK, wait_for_progress, wait_until_failing, wait_until_sent
 from freezing import freeze
 from nats_cluster import RELEASES, Nats
 from nats_operator import credentials_file, new_account, server_settings
@@ -95,6 +95,33 @@ def test_two_hundred_emitters_take_24_threads_at_most_and_subjects_that_stall_st
     assert all(b"MSG" in heard for _ in range(100)) and len(nats.read()) == 1000
     assert max(counts) <= 24 and db.column("SELECT DISTINCT state FROM walroute.emitters") == ["active"]
     router.stop()
+
+
+def test_after_a_refusal_it_tries_the_other_servers(db, own):
+    without, with_stream = own(Nats()), own(Nats())
+    with_stream.new_stream()
+    with_stream.kill(0)
+    start_emitter(db, own, "out", url=f"nats://{without.servers},{with_stream.servers}")
+    db.produce("s")
+    wait_until_failing(db, "no JetStream stream")
+    with_stream.start(0)
+    wait_until_sent(db)
+    assert len(with_stream.read()) == 1
+
+
+def test_emitters_that_time_out_at_different_moments_do_not_keep_a_refused_subscription(db, own):
+    users = 'authorization { users: [{user: all, password: p}, {user: u, password: p, permissions: {subscribe: "other"}}] }'
+    nats = own(Nats(1, users, user="all", password="p"))
+    nats.new_stream()
+    start_emitter(db, own, "out", {"bindings": ["0"]}, url=nats.url, user="u", password="p", timeout="1s")
+    for n in range(1, 4):
+        db.call("register_emitter", f"e{n}", "s", "out", "out", bindings=[str(n)], **QUICK)
+    db.run("SELECT walroute.produce('s', '1', n::text, deliver_at => now() + n * '250ms'::interval) FROM generate_series(0, 3) n")
+    wait_for(lambda: db.one("SELECT count(*) FROM walroute.emitters WHERE last_error ~ 'Permissions Violation'") == 4)
+    nats.files[0].write_text(nats.files[0].read_text().replace('"other"', '">"'))
+    nats.processes[0].send_signal(signal.SIGHUP)
+    wait_for(lambda: db.one("SELECT sum(backlog) FROM walroute.emitters") == 0)
+    assert len(nats.read()) == 4
 
 
 def test_it_logs_in_over_tls_and_verifies_the_server(db, own):

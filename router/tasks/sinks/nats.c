@@ -15,8 +15,6 @@
 /* How often it looks for time-outs and the stop, while anything is under way. */
 #define POLL_MS 100
 
-#define PING_MS 500
-
 /* The library would wait a millisecond for more to send. That matters if only a few are out. */
 #define FEW_UNDER_WAY 16
 
@@ -56,7 +54,7 @@ struct Client {
     natsInbox *inbox;
     Nats *flying; /* by number */
     uint64_t flights;
-    int64_t heard_ms;
+    int64_t delivered_ms; /* when a stream last stored a message */
     bool wants_flush;
 };
 
@@ -156,6 +154,7 @@ static bool stay_connected(Client *client, const SinkContext *context, Error *er
     return false;
 }
 
+/* After a failure the next try is on a new connection, unless another flight needs this one. */
 static void note_progress(Client *client, Nats *nats, bool ok)
 {
     bool cannot_write = nats->flight.cannot_write;
@@ -165,7 +164,7 @@ static void note_progress(Client *client, Nats *nats, bool ok)
         land(client, nats, ok);
     else
         client->wants_flush |= nats->flight.waiting < FEW_UNDER_WAY;
-    if (cannot_write)
+    if (cannot_write || (!ok && !client->flying))
         hang_up(client, NATS_CONNECTION_CLOSED);
 }
 
@@ -190,30 +189,25 @@ static void take_answer(Client *client, natsMsg *answer)
                           : 0;
     Nats *nats;
 
-    client->heard_ms = clock_ms();
     HASH_FIND(hh, client->flying, &number, sizeof(number), nats);
-    if (nats && rest && *rest)
-        note_progress(client, nats,
-                      flight_take_answer(&nats->flight, strtol(rest + 1, NULL, 10), answer));
+    if (nats && rest && *rest) {
+        int64_t delivered = nats->flight.delivered;
+        bool ok = flight_take_answer(&nats->flight, strtol(rest + 1, NULL, 10), answer);
+
+        if (nats->flight.delivered > delivered)
+            client->delivered_ms = clock_ms();
+        note_progress(client, nats, ok);
+    }
     natsMsg_Destroy(answer);
 }
 
-static bool server_answers(Client *client)
-{
-    if (clock_ms() - client->heard_ms < PING_MS)
-        return true;
-    if (natsConnection_FlushTimeout(client->connection, PING_MS) != NATS_OK)
-        return false;
-    client->heard_ms = clock_ms();
-    return true;
-}
-
 /*
- * All answers that had come by `now_ms` have been taken. After a time-out it keeps the connection
- * only if another flight needs it and the server still answers.
+ * All answers that had come by `now_ms` have been taken. If nothing was delivered for a whole
+ * time-out, the connection may be at fault: its server, its login, or its subscription.
  */
 static void end_what_is_overdue(Client *client, int64_t now_ms)
 {
+    int64_t timeout_ms = client->flying->flight.context->timeout_ms;
     bool any = false;
     Nats *nats, *next;
 
@@ -222,11 +216,11 @@ static void end_what_is_overdue(Client *client, int64_t now_ms)
         return;
     }
     HASH_ITER (hh, client->flying, nats, next)
-        if (now_ms - nats->moved_ms >= nats->flight.context->timeout_ms) {
+        if (now_ms - nats->moved_ms >= timeout_ms) {
             fail_flight(client, nats, NATS_TIMEOUT);
             any = true;
         }
-    if (any && !(client->flying && server_answers(client)))
+    if (any && (!client->flying || now_ms - client->delivered_ms >= timeout_ms))
         hang_up(client, NATS_TIMEOUT);
 }
 

@@ -150,7 +150,7 @@ static bool calls_for_next_step(const char *answer, int step)
 }
 
 /* A subscriber could answer too, so only what looks like JetStream's acknowledgement counts. */
-static bool judge(const Flight *flight, const char *answer, Outgoing *message, Error *error)
+static bool judge(Flight *flight, const char *answer, Outgoing *message, Error *error)
 {
     const char *why = strstr(answer, "\"description\":\"");
     long long code = number_in(answer, "\"err_code\":");
@@ -164,8 +164,10 @@ static bool judge(const Flight *flight, const char *answer, Outgoing *message, E
                          why);
     } else if (strncmp(answer, "{\"stream\":", 10) != 0 || number_in(answer, "\"seq\":") <= 0)
         return sink_fail(flight->context, error, "something other than JetStream answered");
-    else
+    else {
         message->outcome = OUTCOME_DELIVERED;
+        flight->delivered++;
+    }
     return true;
 }
 

@@ -10,6 +10,7 @@ typedef struct UnderWay UnderWay;
 typedef struct Flight {
     const SinkContext *context;
     int window; /* how many may be under way: few after a failure, as each refusal spends an id */
+    int64_t delivered;
     Buffer subject, reply, name, value, id;
 
     /* The caller sets these before flight_begin. The answer to message N goes to `inbox`.N. */
