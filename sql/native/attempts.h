@@ -1,5 +1,4 @@
-/* Each does its function's common case and returns true, or returns false having written nothing.
- */
+/* Each does its call's common case and returns true, or returns false having written nothing. */
 #pragma once
 
 #include "call.h"

@@ -3,6 +3,5 @@
 
 #include "taking.h"
 
-/* Fills a lease of an ordered group. False, with nothing written, if that is not the common case.
- */
+/* Fills a lease of an ordered group. False, with nothing written, outside the common case. */
 bool take_from_lines(Taking *taking);

@@ -109,8 +109,7 @@ static void fail_flight(Client *client, Nats *nats, natsStatus status)
                                                   "JetStream did not acknowledge", status, error));
 }
 
-/* Before 3.6.1 the library crashes if a subscription is freed while its connection is being read.
- */
+/* Before 3.6.1 the library can crash if a subscription is freed before its connection closes. */
 static void hang_up(Client *client, natsStatus why)
 {
     natsSubscription *subscription = client->subscription;

@@ -1,7 +1,7 @@
 /*
  * Publishing a batch to JetStream, and judging its answers. Messages go in order without waiting.
- * While a stream changes its leader it can miss one and store the next, so
- * a message waits for the acknowledgement of the last one with its key.
+ * While a stream changes its leader it can miss one and store the next, so a message waits for the
+ * acknowledgement of the last one with its key.
  *
  * A stream with replicas notes a message's id before it stores the message, and keeps the note for
  * the whole duplicate window even if it then refuses. Meanwhile it answers that id with "in
