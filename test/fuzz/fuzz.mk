@@ -4,7 +4,8 @@ FUZZERS := $(patsubst test/fuzz/%.c,%,$(wildcard test/fuzz/*.c))
 FUZZED := $(patsubst %,router/%.c,wal/frame wal/pgoutput wal/published_row wal/source wal/stream_names \
 	dispatch/matcher cli/records cli/statements console/guard daemon/config tasks/settings \
 	$(patsubst router/%.c,%,$(filter router/tasks/sinks/%,$(ROUTER_SOURCES))) \
-	base/stop base/event base/backoff base/address base/buffer base/clock base/error base/ini base/json base/log base/memory base/text)
+	base/stop base/event base/backoff base/address base/buffer base/clock base/condition base/error \
+	base/ini base/json base/log base/memory base/text)
 
 .PHONY: $(FUZZERS:%=fuzz/%)
 
