@@ -2,6 +2,8 @@
 import contextlib
 import signal
 import socket
+import socketserver
+import threading
 
 import pytest
 
@@ -35,10 +37,29 @@ def test_a_silent_server_holds_up_no_stop(db, own, scheme):
     assert status(db).backlog == 1
 
 
-@pytest.mark.parametrize("scheme", ["tls", "https"])
-def test_a_tls_handshake_times_out_and_spends_nothing(db, own, scheme):
-    stall(db, own, scheme, timeout="300ms")
-    wait_until_failing(db, "did not finish the TLS handshake" if scheme == "tls" else "Timeout")
+class AskingForTls(socketserver.StreamRequestHandler):
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(ASK_FOR_TLS)
+            self.rfile.read()
+
+
+def test_a_tls_handshake_with_nats_times_out_and_spends_nothing(db, own):
+    """Every try gets as far as the handshake, since only the last one's error shows."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), AskingForTls) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            start_emitter(db, own, "c", url=f"tls://127.0.0.1:{server.server_address[1]}", timeout="300ms")
+            db.produce("s")
+            wait_until_failing(db, "did not finish the TLS handshake")
+        finally:
+            server.shutdown()
+
+
+def test_a_tls_handshake_with_a_web_server_times_out_and_spends_nothing(db, own):
+    stall(db, own, "https", timeout="300ms")
+    wait_until_failing(db, "Timeout")
 
 
 def test_a_redis_that_stops_reading_holds_up_no_stop(db, own):
