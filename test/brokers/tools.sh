@@ -16,10 +16,11 @@ need_jars() {
 }
 
 # The distribution's server is older, and each series answers the retry of a refused message in its own way.
-# test/support/nats_cluster.py has the same list.
+# test/support/nats_cluster.py has the same list. In 2.10.23 to 2.10.29 a race at the start (sendq.go may read the system
+# account before it is set) leaves about one node in fifty on a busy machine unable to send any Raft message.
 need_nats_releases() {
     local release
-    for release in 2.10.29 2.11.9; do
+    for release in 2.10.22 2.11.9; do
         [[ ! -x build/nats/$release/nats-server ]] || continue
         need_go
         echo "Building nats-server $release" >&2

@@ -11,7 +11,7 @@ from sandbox import ROOT, free_port, private_directory
 from waiting import wait_for
 
 NO_SUITABLE_PEERS = 10005
-RELEASES = ["2.10.29", "2.11.9"]  # that test/brokers/tools.sh builds
+RELEASES = ["2.10.22", "2.11.9"]  # that test/brokers/tools.sh builds
 
 
 class Nats:
