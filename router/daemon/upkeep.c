@@ -147,7 +147,10 @@ static bool advance_backfills(StepCall *call, Error *error)
     return take_pause(call, row);
 }
 
-/* It comes early for a schedule that is due, and otherwise keeps its period to find new ones. */
+/*
+ * It keeps its period to find new schedules, and comes early for one that is due. Then the checks
+ * have not come before it, so it looks for a restore itself.
+ */
 static bool advance_schedules(StepCall *call, Error *error)
 {
     const char *at_work_ms = DB_NUMBER(clock_ms() - call->upkeep->started_ms);

@@ -1,5 +1,4 @@
 """Ten thousand endpoints on one stream: idle, under load, and with a tenth of them hanging."""
-import os
 import statistics
 import subprocess
 import time
@@ -58,7 +57,7 @@ class Shop:
         deadline = time.monotonic() + 300
         while fetch(self.url) < wanted:
             assert time.monotonic() < deadline
-            self.threads = max(self.threads, len(os.listdir(f"/proc/{self.router.process.pid}/task")))
+            self.threads = max(self.threads, self.router.threads())
             self.connections = max(self.connections, len(backends(self.db, "walroute")))
             time.sleep(0.1)
 

@@ -1,5 +1,4 @@
 """Looking up endpoints' hosts. The name server is the test's own, and every address that it gives is too."""
-import os
 import select
 import socket
 from collections.abc import Callable
@@ -90,7 +89,7 @@ def test_lookups_that_hang_take_no_thread_hold_up_nobody_and_lose_nothing(db: Db
     router = names.start(own(Router(db, "--config", config_file(**LOOPBACK, timeout="2s"))))
     db.call("produce", "s", {}, "k")
     wait_for(lambda: server.taken and hanging <= names.asked)
-    assert len(os.listdir(f"/proc/{router.process.pid}/task")) <= 24
+    assert router.threads() <= 24
     db.call("destroy_endpoint", "c0.test")
     wait_for(lambda: "could not resolve the host: Timeout" in (status(db, "c1.test").last_error or ""))
     hanging.clear()

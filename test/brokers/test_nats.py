@@ -1,5 +1,4 @@
 """Emitters that publish to a real JetStream."""
-import os
 import signal
 import socket
 import ssl
@@ -69,23 +68,46 @@ def test_emitters_share_a_connection_that_one_which_fails_does_not_take_from_the
         wait_until_failing(db, "no JetStream stream")
     assert len(nats.read()) == 400
     assert db.column("SELECT emitter FROM walroute.emitters WHERE last_error IS NOT NULL") == ["e"]
-    wait_for(lambda: len(os.listdir(f"/proc/{router.process.pid}/task")) <= 24)
+    wait_for(lambda: router.threads() <= 24)
+
+
+def stall_subject(own, nats):
+    """With a subscriber to "stuck", the server does not answer for it. Yields the first word of each line that comes."""
+    listener = own(socket.create_connection(("127.0.0.1", nats.ports[0][0])))
+    listener.sendall(b'CONNECT {"verbose":false}\r\nSUB stuck 1\r\nPING\r\n')
+    heard = (line.split()[0] for line in own(listener.makefile("rb")) if line.strip())
+    assert b"PONG" in heard
+    return heard
+
+
+def test_connecting_anew_after_one_emitters_time_out_does_not_fail_anothers_send(db, own):
+    nats = own(Nats())
+    nats.new_stream()
+    heard, proxy = stall_subject(own, nats), own(DelayingProxy(nats.ports[0][0]))
+    proxy.hold(b'"healthy"')
+    stuck = {"bindings": ["stuck"], "retry_base_delay": "1h", "retry_max_delay": "1h"}
+    router = start_emitter(db, own, "stuck", stuck, url=f"nats://127.0.0.1:{proxy.port}", timeout="6s")
+    db.call("register_emitter", "healthy", "s", "out", "out", bindings=["out"], **QUICK)
+    db.call("produce", "s", "1", "stuck")
+    assert b"MSG" in heard
+    db.run("""SELECT walroute.produce('s', '"healthy"', 'out', deliver_at => now() + '1s')""")
+    proxy.wait_until_holding()
+    wait_until_failing(db, "Timeout")
+    wait_for(lambda: status(db, "healthy").backlog == 0)
+    assert [m.body for m in nats.read()] == [b'"healthy"'] and router.log().count("Timeout") == 1
 
 
 def test_two_hundred_emitters_take_24_threads_at_most_and_subjects_that_stall_stop_no_other(db, own):
     nats = own(Nats())
     nats.new_stream()
-    listener = own(socket.create_connection(("127.0.0.1", nats.ports[0][0])))  # with it, the server does not answer for "stuck"
-    listener.sendall(b'CONNECT {"verbose":false}\r\nSUB stuck 1\r\nPING\r\n')
-    heard = (line.split()[0] for line in own(listener.makefile("rb")) if line.strip())
-    assert b"PONG" in heard
+    heard = stall_subject(own, nats)
     router = start_emitter(db, own, "stuck", url=nats.url, timeout="30m")
     for n in range(199):
         db.call("register_emitter", f"e{n}", "s", "out", "stuck" if n % 2 else "out")
     counts = []
 
     def has_left(backlog):
-        counts.append(len(os.listdir(f"/proc/{router.process.pid}/task")))
+        counts.append(router.threads())
         return db.one("SELECT sum(backlog) FROM walroute.emitters") == backlog
 
     for sent in 5, 10:

@@ -1,5 +1,6 @@
 """Real routers."""
 import http.client
+import os
 import re
 import signal
 import subprocess
@@ -73,6 +74,9 @@ class Router:
         """For a database's only router. Its backends outlive it for a moment, with their locks and unreported counts."""
         self.stop()
         wait_for(lambda: router_connections(self.db) == 0)
+
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/task"))
 
     def peak_memory_mb(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -365,7 +365,7 @@ static void end_send(Http *http, bool ok)
     free_requests(&http->spare);
     http->batch->ok = ok;
     http->batch = NULL;
-    http->context->notify(http->context->owner, SINK_DONE);
+    sink_done(http->context);
 }
 
 static bool advance(HttpUser *user, int64_t now_ms)
@@ -410,7 +410,7 @@ static bool take_up(HttpUser *user, int64_t now_ms)
     sink_waiting_sends--;
     if (!(http->batch = http->posted)) {
         give_up_requests(http);
-        http->context->notify(http->context->owner, SINK_DONE); /* which may free it at once */
+        sink_done(http->context);
         return false;
     }
     if (http->rate > 0 && !http->pace)

@@ -34,6 +34,17 @@ void channel_fill_in(const char *channel, const char *routing_key, Buffer *name)
     fill_in(channel, routing_key, name, append_as_is, append_as_is);
 }
 
+bool channel_makes(const char *channel, bool (*is_valid)(const char *name))
+{
+    Buffer name = {0};
+    bool ok;
+
+    channel_fill_in(channel, "x", &name);
+    ok = is_valid(buffer_text(&name));
+    buffer_free(&name);
+    return ok;
+}
+
 static void append_all_but(Buffer *buffer, const char *text, size_t length, const char *kept)
 {
     for (const char *end = text + length; text < end; text++)

@@ -21,5 +21,8 @@ bool is_kafka_topic(const char *name);
 /* One that can be published to, and is none of the server's own. */
 bool is_nats_subject(const char *name);
 
+/* Whether the channel, with a harmless routing key, passes one of those two. */
+bool channel_makes(const char *channel, bool (*is_valid)(const char *name));
+
 /* Appends the channel to a URL's path. False if a server could take that to lead out of it. */
 bool append_to_path(Buffer *url, const char *channel, const char *routing_key);

@@ -11,6 +11,7 @@
 #include "base/condition.h"
 #include "tasks/sinks/naming.h"
 #include "tasks/sinks/nats_flight.h"
+#include "tasks/sinks/schemes.h"
 
 /* How often it looks for time-outs and the stop, while anything is under way. */
 #define POLL_MS 100
@@ -24,7 +25,6 @@ typedef struct Client Client;
 typedef struct Nats {
     Flight flight;
     Client *client;  /* from its first send on */
-    bool was_last;   /* of the client's users, so it clears up */
     uint64_t number; /* of its flight, so that a late answer is not taken for another's */
     int64_t moved_ms;
     UT_hash_handle hh;
@@ -39,8 +39,7 @@ typedef struct News {
 
 struct Client {
     Destination destination;
-    const Stop *stop; /* which stands for the database */
-    pthread_t thread;
+    SinkContext context;
 
     /* Under the lock. */
     int users;
@@ -86,16 +85,11 @@ static void set_subscription(Client *client, natsSubscription *subscription)
     pthread_mutex_unlock(&lock);
 }
 
-static void give_back(const Nats *nats)
-{
-    nats->flight.context->notify(nats->flight.context->owner, SINK_DONE);
-}
-
 static void land(Client *client, Nats *nats, bool ok)
 {
     HASH_DEL(client->flying, nats);
     flight_end(&nats->flight, ok);
-    give_back(nats);
+    sink_done(nats->flight.context);
 }
 
 static void fail_flight(Client *client, Nats *nats, natsStatus status)
@@ -104,18 +98,29 @@ static void fail_flight(Client *client, Nats *nats, natsStatus status)
 
     nats_ReleaseThreadMemory(); /* or the library would tell of an earlier error */
     land(client, nats,
-         stop_is_raised(client->stop) ? error_stopped(error)
-                                      : nats_fail(nats->flight.context, client->connection,
-                                                  "JetStream did not acknowledge", status, error));
+         sink_is_stopped(&client->context)
+             ? error_stopped(error)
+             : nats_fail(nats->flight.context, client->connection, "JetStream did not acknowledge",
+                         status, error));
 }
 
-/* Before 3.6.1 the library can crash if a subscription is freed before its connection closes. */
-static void hang_up(Client *client, natsStatus why)
+/*
+ * Flights that are still under way start again. Before 3.6.1 the library can crash if a
+ * subscription is freed before its connection closes.
+ */
+static void hang_up(Client *client)
 {
     natsSubscription *subscription = client->subscription;
 
-    while (client->flying)
-        fail_flight(client, client->flying, why);
+    while (client->flying) {
+        Nats *nats = client->flying;
+
+        HASH_DEL(client->flying, nats);
+        flight_end(&nats->flight, false);
+        pthread_mutex_lock(&lock);
+        DL_APPEND(client->news.started, nats);
+        pthread_mutex_unlock(&lock);
+    }
     set_subscription(client, NULL);
     natsConnection_Close(client->connection);
     natsSubscription_Destroy(subscription);
@@ -126,17 +131,18 @@ static void hang_up(Client *client, natsStatus why)
 }
 
 /* A server that restarts while we are idle hangs up too. */
-static bool stay_connected(Client *client, const SinkContext *context, Error *error)
+static bool stay_connected(Client *client, Error *error)
 {
+    const SinkContext *context = &client->context;
     natsSubscription *subscription = NULL;
     Buffer subject = {0};
     natsStatus status;
 
-    if (stop_is_raised(client->stop))
+    if (sink_is_stopped(&client->context))
         return error_stopped(error);
     if (client->connection && !natsConnection_IsClosed(client->connection))
         return true;
-    hang_up(client, NATS_CONNECTION_CLOSED);
+    hang_up(client);
     if (!(client->connection = nats_connect(context, error)))
         return false;
     if (!(status = natsInbox_Create(&client->inbox))) {
@@ -149,11 +155,17 @@ static bool stay_connected(Client *client, const SinkContext *context, Error *er
     if (!status && !(status = natsSubscription_SetPendingLimits(subscription, -1, -1)))
         return true;
     nats_fail(context, client->connection, "could not connect to NATS", status, error);
-    hang_up(client, status);
+    hang_up(client);
     return false;
 }
 
-/* After a failure the next try is on a new connection, unless another flight needs this one. */
+/* The next try is on a new connection, unless this one is sound and another flight needs it. */
+static void follow_failure(Client *client, bool is_suspect)
+{
+    if (is_suspect || !client->flying)
+        hang_up(client);
+}
+
 static void note_progress(Client *client, Nats *nats, bool ok)
 {
     bool cannot_write = nats->flight.cannot_write;
@@ -163,8 +175,8 @@ static void note_progress(Client *client, Nats *nats, bool ok)
         land(client, nats, ok);
     else
         client->wants_flush |= nats->flight.waiting < FEW_UNDER_WAY;
-    if (cannot_write || (!ok && !client->flying))
-        hang_up(client, NATS_CONNECTION_CLOSED);
+    if (!ok)
+        follow_failure(client, cannot_write);
 }
 
 static void begin_flight(Client *client, Nats *nats)
@@ -206,21 +218,18 @@ static void take_answer(Client *client, natsMsg *answer)
  */
 static void end_what_is_overdue(Client *client, int64_t now_ms)
 {
-    int64_t timeout_ms = client->flying->flight.context->timeout_ms;
+    int64_t timeout_ms = client->context.timeout_ms;
+    bool is_over = sink_is_stopped(&client->context) || natsConnection_IsClosed(client->connection);
     bool any = false;
     Nats *nats, *next;
 
-    if (stop_is_raised(client->stop) || natsConnection_IsClosed(client->connection)) {
-        hang_up(client, NATS_CONNECTION_CLOSED);
-        return;
-    }
     HASH_ITER (hh, client->flying, nats, next)
-        if (now_ms - nats->moved_ms >= timeout_ms) {
-            fail_flight(client, nats, NATS_TIMEOUT);
+        if (is_over || now_ms - nats->moved_ms >= timeout_ms) {
+            fail_flight(client, nats, is_over ? NATS_CONNECTION_CLOSED : NATS_TIMEOUT);
             any = true;
         }
-    if (any && (!client->flying || now_ms - client->delivered_ms >= timeout_ms))
-        hang_up(client, NATS_TIMEOUT);
+    if (any)
+        follow_failure(client, now_ms - client->delivered_ms >= timeout_ms);
 }
 
 /* Returns whether the client has other users. */
@@ -232,10 +241,11 @@ static bool leave(Client *client, Nats *nats)
     if ((is_last = --client->users == 0))
         LL_DELETE(clients, client);
     pthread_mutex_unlock(&lock);
-    if (is_last)
-        hang_up(client, NATS_CONNECTION_CLOSED);
-    nats->was_last = is_last;
-    give_back(nats);
+    if (is_last) {
+        hang_up(client);
+        sink_thread_ends();
+    }
+    sink_done(nats->flight.context);
     return !is_last;
 }
 
@@ -249,12 +259,12 @@ static bool take_started(Client *client, Nats *started)
     DL_FOREACH_SAFE (started, nats, next)
         if (!nats->flight.batch)
             goes_on = leave(client, nats);
-        else if ((is_up = is_up && stay_connected(client, nats->flight.context, &error)))
+        else if ((is_up = is_up && stay_connected(client, &error)))
             begin_flight(client, nats);
         else {
             *nats->flight.batch->error = error;
             flight_end(&nats->flight, false);
-            give_back(nats);
+            sink_done(nats->flight.context);
         }
     return goes_on;
 }
@@ -276,6 +286,16 @@ static News wait_for_news(Client *client)
     return news;
 }
 
+static void free_client(Client *client)
+{
+    for (size_t i = 0; i < client->news.answers.count; i++)
+        natsMsg_Destroy(client->news.answers.items[i]);
+    free((void *)client->news.answers.items);
+    pthread_cond_destroy(&client->has_news);
+    destination_free(&client->destination);
+    free(client);
+}
+
 static void *client_main(void *argument)
 {
     Client *client = argument;
@@ -295,34 +315,25 @@ static void *client_main(void *argument)
             natsConnection_FlushTimeout(client->connection, 1);
         client->wants_flush = false;
     }
+    free_client(client);
     nats_ReleaseThreadMemory();
     return NULL;
-}
-
-static void free_client(Client *client)
-{
-    for (size_t i = 0; i < client->news.answers.count; i++)
-        natsMsg_Destroy(client->news.answers.items[i]);
-    free((void *)client->news.answers.items);
-    pthread_cond_destroy(&client->has_news);
-    destination_free(&client->destination);
-    free(client);
 }
 
 /* The caller has the lock. NULL if there is no thread to be had. */
 static Client *join(const SinkContext *context)
 {
     Client *client = clients;
+    pthread_t thread;
 
-    while (client && !(client->stop == context->stop &&
-                       destination_equal(&client->destination, context->destination)))
+    while (client && !sink_may_share(&client->context, context))
         client = client->next;
     if (!client) {
         client = memory_zeroed(sizeof(Client));
         client->destination = destination_copy(context->destination);
-        client->stop = context->stop;
+        client->context = sink_context(&client->destination, context->stop);
         condition_init(&client->has_news);
-        if (pthread_create(&client->thread, NULL, client_main, client) != 0) {
+        if (pthread_create(&thread, NULL, client_main, client) != 0) {
             free_client(client);
             return NULL;
         }
@@ -354,15 +365,14 @@ static void start(void *opened, SinkBatch *batch)
     Flight *flight = &nats->flight;
 
     flight->batch = batch;
-    channel_fill_in(batch ? batch->channel : "x", "x", &flight->subject);
-    if (batch && !is_nats_subject(buffer_text(&flight->subject)))
+    if (batch && !channel_makes(batch->channel, is_nats_subject))
         batch->ok = sink_fail(flight->context, batch->error,
                               "the channel is no subject that can be published to");
     else if (hand_over(nats))
         return;
     else if (batch)
         batch->ok = sink_fail(flight->context, batch->error, "could not start a thread");
-    give_back(nats);
+    sink_done(nats->flight.context);
 }
 
 static void *open_sink(const SinkContext *context, Error *error)
@@ -378,10 +388,6 @@ static void close_sink(void *opened)
 {
     Nats *nats = opened;
 
-    if (nats->was_last) {
-        pthread_join(nats->client->thread, NULL);
-        free_client(nats->client);
-    }
     flight_free(&nats->flight);
     free(nats);
 }

@@ -1,7 +1,7 @@
 /*
- * Keeping the sinks' waits off the tasks' pool. Webhooks and NATS have loops of their own. The
- * other libraries block, so a send has a thread for as long as it lasts. Where a destination
- * can only stall as a whole, its emitters queue for a few such threads.
+ * Keeping the sinks' waits off the tasks' pool. Most sinks never block. The library for Redis does,
+ * so such a send has a thread for as long as it lasts. A Redis server can only stall as a whole, so
+ * its emitters queue for a few such threads.
  */
 #include "tasks/sinks/sender.h"
 
@@ -11,23 +11,8 @@
 #include "base/clock.h"
 #include "tasks/sinks/schemes.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these three */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two */
 static Sender *running, *queued;
-static VECTOR(pthread_t) ending; /* threads that have nothing more to send */
-
-/* None may be left at exit, where its OpenSSL state would be freed twice or not at all. */
-static void join_ending_threads(void)
-{
-    pthread_mutex_lock(&lock);
-    while (ending.count > 0) {
-        pthread_t thread = ending.items[--ending.count];
-
-        pthread_mutex_unlock(&lock);
-        pthread_join(thread, NULL);
-        pthread_mutex_lock(&lock);
-    }
-    pthread_mutex_unlock(&lock);
-}
 
 static void pass_on(void *context, SinkNews news)
 {
@@ -56,18 +41,11 @@ Sender *sender_create(Destination destination, const Stop *stop, SinkListener no
 
 void sender_free(Sender *sender)
 {
-    join_ending_threads();
+    sink_join_threads();
     if (sender->sink)
         sender->kind->close(sender->sink);
     destination_free(&sender->destination);
     free(sender);
-}
-
-/* The stop stands for the database, so that none has to wait for another. */
-static bool share_a_queue(const Sender *a, const Sender *b)
-{
-    return a->context.stop == b->context.stop &&
-           destination_equal(&a->destination, &b->destination);
 }
 
 static void send_or_close(Sender *sender)
@@ -93,14 +71,15 @@ static Sender *finish(Sender *sender)
 
     pthread_mutex_lock(&lock);
     LL_DELETE(running, sender);
-    for (next = queued; next && !share_a_queue(next, sender);)
+    for (next = queued; next && !sink_may_share(&next->context, &sender->context);)
         next = next->next;
     if (next) {
         LL_DELETE(queued, next);
         LL_PREPEND(running, next);
-    } else
-        VECTOR_ADD(ending) = pthread_self();
+    }
     pthread_mutex_unlock(&lock);
+    if (!next)
+        sink_thread_ends();
     pass_on(sender, SINK_DONE);
     return next;
 }
@@ -139,12 +118,11 @@ void sender_start(Sender *sender, SinkBatch *batch)
         sender->kind->start(sender->sink, batch);
         return;
     }
-    join_ending_threads();
     sender->batch = batch;
     sender->queued_ms = clock_ms();
     pthread_mutex_lock(&lock);
-    for (const Sender *other = running; other && room > 0; other = other->next)
-        waits = share_a_queue(other, sender) && --room == 0;
+    for (const Sender *other = running; other && !waits; other = other->next)
+        waits = sink_may_share(&other->context, &sender->context) && --room == 0;
     if (waits)
         LL_APPEND(queued, sender);
     else if ((has_thread = pthread_create(&thread, NULL, sender_main, sender) == 0))

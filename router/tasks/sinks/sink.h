@@ -103,7 +103,7 @@ typedef struct SinkKind {
 
     int64_t timeout_ms; /* by default */
 
-    /* If a destination can only stall as a whole, how many sends to one may wait at a time. */
+    /* For a sink that has `send`: how many sends to one destination may wait at a time. */
     int most_senders;
 
     /* Of the URL and the options' values. It connects to nothing. */
@@ -152,6 +152,22 @@ static inline bool sink_is_stopped(const SinkContext *context)
 {
     return context->stop && stop_is_raised(context->stop);
 }
+
+/* The owner may free the sink at once. */
+static inline void sink_done(const SinkContext *context)
+{
+    context->notify(context->owner, SINK_DONE);
+}
+
+/* Whether two emitters have the same connection. Those of different databases never do. */
+bool sink_may_share(const SinkContext *a, const SinkContext *b);
+
+/*
+ * No thread may be left at exit, where its OpenSSL state would be freed twice or not at all. So a
+ * sink's thread calls the first before it gives its last SINK_DONE, and the owner the second.
+ */
+void sink_thread_ends(void);
+void sink_join_threads(void);
 
 /* How many of the batch's first `among` messages have the outcome. */
 int sink_count_outcomes(const SinkBatch *sent, int among, Outcome outcome);

@@ -1,5 +1,4 @@
 """Routes and emitters share a few threads and connections."""
-import os
 import signal
 import socket
 import threading
@@ -54,10 +53,6 @@ def test_many_routes_share_a_few_connections_and_ask_nothing_while_idle(db, own)
     wait_until_quiet(db, "1.2 s")
 
 
-def threads(router):
-    return len(os.listdir(f"/proc/{router.process.pid}/task"))
-
-
 def backlog(db, prefix):
     return db.one("SELECT sum(backlog) FROM walroute.emitters WHERE starts_with(emitter, %s)", prefix)
 
@@ -75,7 +70,7 @@ def test_two_hundred_tasks_take_24_threads_at_most_and_those_that_hang_stop_no_o
     counts = []
 
     def has_done(sent):
-        counts.append(threads(router))
+        counts.append(router.threads())
         return len(sound.taken) == len(stuck.requests) == len(payloads(db, "out")) == 40 * sent and backlog(db, "redis") == 0
 
     for sent in 1, 2:
