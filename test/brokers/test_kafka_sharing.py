@@ -107,19 +107,21 @@ def test_a_bad_record_in_a_shared_batch_costs_no_other_message_and_no_order(db, 
     assert set(dead_letters(db)) == {n for n, each in zip(ids, sent) if each in bad}
 
 
-def test_a_message_that_never_left_can_be_cancelled_though_anothers_in_its_round_did(db, own, kafka, proxy):
-    topics = {"first": kafka.new_topic(), "healthy": kafka.new_topic(), "stalled": "later"}
+@pytest.mark.parametrize("policy, stored", [("delete", [1]), ("compact", [])], ids=["stored", "refused"])
+def test_a_message_that_never_left_can_be_cancelled_though_anothers_in_its_round_did(db, own, kafka, proxy, policy, stored):
+    later = f"later-{policy}"
+    topics = {"first": kafka.new_topic(), "healthy": kafka.new_topic(cleanup_policy=policy), "stalled": later}
     start_emitters(db, own, topics, SELDOM, url=proxied(kafka))
     with in_one_round(db, proxy):
         _, cancelled = db.call("produce_batch", "s", [1, 2], ["healthy", "stalled"])
     wait_for(lambda: status(db, "stalled").state == "failing")
-    assert "Unknown topic" in status(db, "stalled").last_error and values(kafka, topics["healthy"]) == [1]
+    assert "Unknown topic" in status(db, "stalled").last_error and values(kafka, topics["healthy"]) == stored
     db.call("cancel", "s", [cancelled])
-    kafka.new_topic("later")
+    kafka.new_topic(later)
     db.call("produce", "s", "3", "stalled")
-    db.call("register_emitter", "stalled", "s", "out", "later", bindings=["stalled"], **QUICK)
+    db.call("register_emitter", "stalled", "s", "out", later, bindings=["stalled"], **QUICK)
     wait_until_sent(db)
-    assert values(kafka, "later") == [3]
+    assert values(kafka, later) == [3]
 
 
 def test_a_shared_request_that_timed_out_is_stored_once_and_before_newer_ones(db, own, kafka):

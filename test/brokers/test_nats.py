@@ -71,10 +71,10 @@ def test_emitters_share_a_connection_that_one_which_fails_does_not_take_from_the
     wait_for(lambda: router.threads() <= 24)
 
 
-def stall_subject(own, nats):
-    """With a subscriber to "stuck", the server does not answer for it. Yields the first word of each line that comes."""
+def subscribe(own, nats, subject):
+    """Yields the first word of each line that comes. Unless a stream takes the subject, a message for it now gets no answer."""
     listener = own(socket.create_connection(("127.0.0.1", nats.ports[0][0])))
-    listener.sendall(b'CONNECT {"verbose":false}\r\nSUB stuck 1\r\nPING\r\n')
+    listener.sendall(b'CONNECT {"verbose":false}\r\nSUB %s 1\r\nPING\r\n' % subject)
     heard = (line.split()[0] for line in own(listener.makefile("rb")) if line.strip())
     assert b"PONG" in heard
     return heard
@@ -83,7 +83,7 @@ def stall_subject(own, nats):
 def test_connecting_anew_after_one_emitters_time_out_does_not_fail_anothers_send(db, own):
     nats = own(Nats())
     nats.new_stream()
-    heard, proxy = stall_subject(own, nats), own(DelayingProxy(nats.ports[0][0]))
+    heard, proxy = subscribe(own, nats, b"stuck"), own(DelayingProxy(nats.ports[0][0]))
     proxy.hold(b'"healthy"')
     stuck = {"bindings": ["stuck"], "retry_base_delay": "1h", "retry_max_delay": "1h"}
     router = start_emitter(db, own, "stuck", stuck, url=f"nats://127.0.0.1:{proxy.port}", timeout="6s")
@@ -97,10 +97,28 @@ def test_connecting_anew_after_one_emitters_time_out_does_not_fail_anothers_send
     assert [m.body for m in nats.read()] == [b'"healthy"'] and router.log().count("Timeout") == 1
 
 
+def test_a_send_that_goes_on_over_a_new_connection_repeats_nothing_that_was_acknowledged(db, own):
+    """The other emitter's send finds that the connection has broken."""
+    nats = own(Nats())
+    nats.new_stream()
+    heard, proxy = subscribe(own, nats, b"out"), own(DelayingProxy(nats.ports[0][0]))
+    proxy.hold(b'"three"')
+    start_emitter(db, own, "out", {"bindings": ["keyed"]}, url=f"nats://127.0.0.1:{proxy.port}")
+    db.call("register_emitter", "other", "s", "out", "out.other", bindings=["other"], **QUICK)
+    db.call("produce", "s", "0", "other")
+    wait_until_sent(db)
+    db.call("produce_batch", "s", ['"one"', '"two"', '"three"'], ["keyed"] * 3, message_keys=["k"] * 3)
+    proxy.wait_until_holding()
+    db.call("produce", "s", "0", "other")
+    proxy.held.shutdown(socket.SHUT_RDWR)
+    bodies = (word for word in heard if word.startswith(b'"'))
+    assert [next(bodies) for _ in range(3)] == [b'"one"', b'"two"', b'"three"']
+
+
 def test_two_hundred_emitters_take_24_threads_at_most_and_subjects_that_stall_stop_no_other(db, own):
     nats = own(Nats())
     nats.new_stream()
-    heard = stall_subject(own, nats)
+    heard = subscribe(own, nats, b"stuck")
     router = start_emitter(db, own, "stuck", url=nats.url, timeout="30m")
     for n in range(199):
         db.call("register_emitter", f"e{n}", "s", "out", "stuck" if n % 2 else "out")

@@ -169,6 +169,14 @@ static bool is_in_round(const Client *client)
     return client->producer && producer_is_waiting(client->producer);
 }
 
+/* None come from a producer that has stopped. */
+static bool waits_for_reports(const Client *client, Kafka *kafka)
+{
+    if (!client->producer)
+        kafka->part.waiting = 0;
+    return kafka->part.waiting > 0;
+}
+
 /* A new producer would do no better than one that cannot connect. */
 static bool has_stalled(const Client *client, int64_t now_ms)
 {
@@ -201,6 +209,7 @@ static void fail_send(Client *client, Kafka *kafka, int64_t now_ms)
     end_send(client, kafka, false);
 }
 
+/* A slow round makes an emitter troubled only if others had to leave because of it. */
 static void note_speed(Client *client, Kafka *kafka, int64_t now_ms)
 {
     int64_t least_ms = least_stall_ms(&client->context);
@@ -250,11 +259,10 @@ static void review_sends(Client *client)
     DL_FOREACH_SAFE (client->sending, kafka, next) {
         Part *part = &kafka->part;
 
-        part->waiting = client->producer ? part->waiting : 0;
         if (!part->batch) {
-            must_stop |= part->waiting > 0;
+            must_stop |= waits_for_reports(client, kafka);
             end_send(client, kafka, true);
-        } else if (part->waiting == 0)
+        } else if (!waits_for_reports(client, kafka))
             advance(client, kafka, now_ms);
         else if (is_stopped || now_ms - MAX(producer_heard_ms(client->producer), kafka->began_ms) >=
                                    client->context.timeout_ms) {
@@ -311,8 +319,7 @@ static void release_places(Client *client)
 
     pthread_mutex_lock(&lock);
     for (Kafka *kafka = client->leaving; kafka; kafka = kafka->next) {
-        kafka->part.waiting = client->producer ? kafka->part.waiting : 0;
-        kafka->is_in_doubt = kafka->part.waiting > 0;
+        kafka->is_in_doubt = waits_for_reports(client, kafka);
         if (!kafka->is_in_doubt && !(kafka->part.batch && suits(client, kafka)))
             leave(kafka);
     }

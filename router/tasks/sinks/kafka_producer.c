@@ -67,11 +67,12 @@ struct Producer {
     atomic_bool has_connected;
 
     uint64_t round;
+    int64_t began_ms;
     int waiting;
     int64_t heard_ms;
-    atomic_int requests; /* that have left in this round, each with one batch */
-    int stored_batches;
-    const Topic *last_topic; /* these two are of the last batch that was stored */
+    atomic_int requests;     /* that have left in this round, each with one batch */
+    int answered_batches;    /* stored or refused */
+    const Topic *last_topic; /* these two are of the last of those */
     int32_t last_partition;
 };
 
@@ -102,9 +103,10 @@ static void on_report(rd_kafka_t *handle, const rd_kafka_message_t *record, void
         report->refusal = record->err;
     else if (record->err)
         note_failure(report->part, record->err);
-    else {
+    else
         report->stored++;
-        producer->stored_batches +=
+    if (!record->err || record_is_at_fault(record->err)) {
+        producer->answered_batches +=
             report->topic != producer->last_topic || record->partition != producer->last_partition;
         producer->last_topic = report->topic;
         producer->last_partition = record->partition;
@@ -338,6 +340,9 @@ static bool add_message(Producer *producer, Part *part, Outgoing *message, Repor
                      "its routing key makes no valid name for a topic");
         return true;
     }
+    /* Each of these may wait that long for a broker. */
+    if (outgoing_is_truncation(message) && clock_ms() - producer->began_ms >= BATCH_MS)
+        return false;
     *report = (Report){.part = part, .topic = topic_named(producer, &producer->topic)};
     if (!take_room(producer, report->topic, part, message))
         return false;
@@ -354,9 +359,9 @@ static bool add_message(Producer *producer, Part *part, Outgoing *message, Repor
 void producer_begin_round(Producer *producer)
 {
     producer->round++;
-    producer->requests = producer->stored_batches = 0;
+    producer->requests = producer->answered_batches = 0;
     producer->last_topic = NULL;
-    producer->heard_ms = clock_ms();
+    producer->began_ms = clock_ms();
     *producer->complaint = '\0'; /* it has got over that, which explains no later failure */
 }
 
@@ -405,7 +410,7 @@ bool producer_has_connected(const Producer *producer)
 
 bool producer_is_in_doubt(const Producer *producer)
 {
-    return producer->waiting > 0 && producer->requests > producer->stored_batches &&
+    return producer->waiting > 0 && producer->requests > producer->answered_batches &&
            !rd_kafka_fatal_error(producer->handle, NULL, 0);
 }
 

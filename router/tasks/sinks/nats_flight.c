@@ -174,7 +174,9 @@ static bool judge(Flight *flight, const char *answer, Outgoing *message, Error *
 static bool send_what_may_follow(Flight *flight)
 {
     while (may_send_next(flight))
-        if (!send_step(flight, flight->sent++, STEP_ID))
+        if (flight->batch->messages[flight->sent].outcome != OUTCOME_UNSENT)
+            flight->sent++;
+        else if (!send_step(flight, flight->sent++, STEP_ID))
             return false;
     return true;
 }
