@@ -156,6 +156,21 @@ def test_a_request_that_timed_out_is_not_stored_after_newer_ones(db, own, kafka,
     assert status(db).dead == beside_a_bad_record
 
 
+def test_a_request_that_hangs_delays_no_other_emitter_even_of_the_same_topic(db, own, kafka, proxy):
+    topic = kafka.new_topic()
+    proxy.hold(b'"hangs"')
+    start_emitter(db, own, topic, {"bindings": ["e"]}, url=f"kafka://127.0.0.1:{proxy.port}", timeout="30m")
+    db.call("register_emitter", "other", "s", "out", topic, bindings=["other"])
+    db.call("produce", "s", '"hangs"', "e")
+    proxy.wait_until_holding()
+    db.call("produce", "s", '"passes"', "other")
+    db.routed()
+    wait_for(lambda: status(db, "other").backlog == 0)
+    proxy.release()
+    wait_until_sent(db)
+    assert [json.loads(m.body) for m in kafka.read(topic)] == ["passes", "hangs"]
+
+
 def test_what_a_stopped_router_had_not_got_across_is_never_stored(db, own, kafka, proxy):
     """The proxy reads no more, so the rest of the request is in the router's socket, as when the network is down."""
     topic = kafka.new_topic()

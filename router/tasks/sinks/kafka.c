@@ -1,415 +1,485 @@
 /*
- * The sink for Kafka. A producer has threads of its own, so a database's emitters with the same
- * settings share a client: one producer, and one thread while they send. Each round carries
- * messages of them all.
- *
- * A topic can stall alone, and its round with it. When that has gone on for a while, the client
- * retires: it ends that round, and leaves all else to a new one. An emitter that has failed, or has
- * caused that, is troubled. Until it has had a quick round, it shares only with others that are.
+ * Kafka, through an idempotent producer. Messages go in rounds, and a round makes one batch for
+ * each partition: it fits in one, and the library holds it back until we flush. So nothing can pass
+ * a batch that a broker refuses.
  *
  * A request that has left may arrive however late, and a broker knows it for a repeat only by its
- * producer's id. So a round that times out with a request in doubt stays with its producer, which
- * retries for ever, and an emitter sends nothing else until its part has ended. After any other
- * failure the producer goes. Then nothing is sent that no emitter asks for any more, and the next
- * one reads its certificates anew.
+ * producer's id. So a round that times out stays with its producer, which retries for ever, and
+ * nothing else is sent until that round has ended.
+ *
+ * Each emitter has a producer of its own, for the reasons in docs/architecture.md.
  */
-#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <sys/param.h>
-#include <utlist.h>
+#include <uthash.h>
 
 #include "base/clock.h"
-#include "tasks/sinks/kafka_producer.h"
+#include "tasks/sinks/changes.h"
+#include "tasks/sinks/kafka_records.h"
+#include "tasks/sinks/kafka_settings.h"
 #include "tasks/sinks/naming.h"
-#include "tasks/sinks/schemes.h"
 
-/* A round has stalled once it has been silent for this fraction of the time-out. */
-#define STALL_FRACTION 10
+#define POLL_MS 100
+#define PRODUCE_API 0
 
-/* How long it may ask the brokers why emitters have failed, for all of them together. */
-#define EXPLAIN_MS 500
+/* Earlier ones put their own nonce into SCRAM's last message twice. */
+#define SOUND_SCRAM_VERSION 0x02060100
 
-typedef struct Client Client;
+#define BATCH_OVERHEAD 512 /* no less than the protocol adds */
 
-typedef enum Stage {
-    STAGE_STARTED,
-    STAGE_READY, /* for a round */
-    STAGE_IN_ROUND,
-    STAGE_ENDED,
-} Stage;
+typedef struct Topic {
+    uint64_t first_round;
+    UT_hash_handle hh;
+    char name[];
+} Topic;
 
-/* An emitter's sink. From `start` until SINK_DONE it belongs to its client's thread. */
+/* What became of one message of a round. */
+typedef struct Report {
+    int records; /* that the library took, or -1 unless it took all that the message needs */
+    int stored;
+    char *id; /* once the round has failed, to know the message when it comes again */
+} Report;
+
 typedef struct Kafka {
-    Part part;
-    Client *client;
-    Stage stage;
-    int64_t began_ms;
-    bool is_troubled;
-    bool is_in_doubt; /* then it has to stay with its client */
-    struct Kafka *prev, *next;
+    const SinkContext *context;
+    rd_kafka_t *producer;
+    Buffer topic;
+    bool tombstones;
+    char complaint[256]; /* the library's last */
+    bool login_failed;
+
+    uint64_t round;
+    int64_t batch_bytes, batch_messages, message_bytes; /* the library's limits */
+    Topic *topics; /* that this producer has had messages for */
+
+    /* A broker refuses a whole batch, so that is halved until the message at fault is alone. */
+    int window;
+    int suspects; /* how many of the next messages were in one that it refused */
+
+    /* Of the last round. */
+    Report *reports;
+    int report_count;        /* 0 unless it failed */
+    int next_report;         /* the emitter has been given those before it */
+    atomic_bool has_request; /* whether one has left */
+    int waiting;
+    int64_t heard_ms;
+    rd_kafka_resp_err_t failure; /* the first */
 } Kafka;
 
-struct Client {
-    Destination destination;
-    SinkContext context;
-    bool is_for_troubled;
-
-    /* Under the lock. */
-    int users;
-    bool is_retired; /* only its thread sets this */
-    bool has_thread;
-    Kafka *started;
-    Client *next;
-
-    /* The thread's own. */
-    Producer *producer;
-    Kafka *sending; /* in the order in which they came, so that each gets to the front of a round */
-    Kafka *leaving;
-    int64_t round_began_ms;
-    int64_t stall_ms; /* doubled for each successor, so that a slow cluster does not retire all */
-    bool has_failed;  /* in this round */
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for all clients */
-static Client *clients;
-
-static void *client_main(void *argument);
-
-static int64_t least_stall_ms(const SinkContext *context)
+static bool is_stored(const Report *report)
 {
-    return MAX(context->timeout_ms / STALL_FRACTION, 1);
+    return report->records > 0 && report->stored == report->records;
 }
 
-static bool suits(const Client *client, const Kafka *kafka)
-{
-    return !client->is_retired && client->is_for_troubled == kafka->is_troubled;
-}
-
-/* The caller of these three has the lock. Such a client has no producer any more. */
-static void free_if_unused(Client *client)
-{
-    if (client->users > 0 || client->has_thread)
-        return;
-    LL_DELETE(clients, client);
-    destination_free(&client->destination);
-    free(client);
-}
-
-static void leave(Kafka *kafka)
-{
-    kafka->client->users--;
-    free_if_unused(kafka->client);
-    kafka->client = NULL;
-}
-
-static void join(Kafka *kafka, int64_t stall_ms)
-{
-    const SinkContext *context = kafka->part.context;
-    Client *client = clients;
-
-    while (client && !(suits(client, kafka) && sink_may_share(&client->context, context)))
-        client = client->next;
-    if (!client) {
-        client = memory_zeroed(sizeof(Client));
-        client->destination = destination_copy(context->destination);
-        client->context = sink_context(&client->destination, context->stop);
-        client->is_for_troubled = kafka->is_troubled;
-        client->stall_ms = MIN(stall_ms, context->timeout_ms);
-        LL_PREPEND(clients, client);
-    }
-    client->users++;
-    kafka->client = client;
-}
-
-static void stop_producer(Client *client)
-{
-    if (client->producer)
-        producer_stop(client->producer);
-    client->producer = NULL;
-    client->has_failed = false;
-}
-
-/* With no thread to be had, a send fails, and the caller's thread does the hanging up. */
-static void hand_over(Kafka *kafka, int64_t stall_ms)
-{
-    SinkBatch *batch = kafka->part.batch;
-    bool has_thread;
-    pthread_t thread;
-    Client *client;
-
-    pthread_mutex_lock(&lock);
-    if (batch && kafka->client && kafka->client->is_retired && !kafka->is_in_doubt)
-        leave(kafka);
-    if (!kafka->client)
-        join(kafka, stall_ms);
-    client = kafka->client;
-    has_thread = client->has_thread || pthread_create(&thread, NULL, client_main, client) == 0;
-    if ((client->has_thread = has_thread))
-        DL_APPEND(client->started, kafka);
-    else if (batch)
-        batch->ok = sink_fail(kafka->part.context, batch->error, "could not start a thread");
-    else {
-        if (kafka->is_in_doubt || client->users == 1)
-            stop_producer(client);
-        leave(kafka);
-    }
-    pthread_mutex_unlock(&lock);
-    if (!has_thread)
-        sink_done(kafka->part.context);
-}
-
-static void retire(Client *client)
-{
-    pthread_mutex_lock(&lock);
-    client->is_retired = true;
-    pthread_mutex_unlock(&lock);
-}
-
-static bool is_in_round(const Client *client)
-{
-    return client->producer && producer_is_waiting(client->producer);
-}
-
-/* None come from a producer that has stopped. */
-static bool waits_for_reports(const Client *client, Kafka *kafka)
-{
-    if (!client->producer)
-        kafka->part.waiting = 0;
-    return kafka->part.waiting > 0;
-}
-
-/* A new producer would do no better than one that cannot connect. */
-static bool has_stalled(const Client *client, int64_t now_ms)
-{
-    return is_in_round(client) && producer_has_connected(client->producer) &&
-           now_ms - producer_heard_ms(client->producer) >= client->stall_ms;
-}
-
-static void let_go(Client *client, Kafka *kafka)
-{
-    DL_DELETE(client->sending, kafka);
-    DL_APPEND(client->leaving, kafka);
-}
-
-static void end_send(Client *client, Kafka *kafka, bool ok)
-{
-    if (kafka->part.batch)
-        kafka->part.batch->ok = ok;
-    kafka->is_troubled |= !ok;
-    kafka->stage = STAGE_ENDED;
-    let_go(client, kafka);
-}
-
-static void fail_send(Client *client, Kafka *kafka, int64_t now_ms)
-{
-    if (sink_is_stopped(&client->context))
-        error_stopped(kafka->part.batch->error);
-    else
-        part_explain_failure(&kafka->part, client->producer, now_ms + EXPLAIN_MS);
-    client->has_failed = true;
-    end_send(client, kafka, false);
-}
-
-/* A slow round makes an emitter troubled only if others had to leave because of it. */
-static void note_speed(Client *client, Kafka *kafka, int64_t now_ms)
-{
-    int64_t least_ms = least_stall_ms(&client->context);
-    bool was_quick = now_ms - client->round_began_ms < least_ms;
-
-    kafka->is_troubled = !was_quick && (kafka->is_troubled || client->is_retired);
-    if (was_quick)
-        client->stall_ms = least_ms;
-}
-
-/* For one whose records have all been reported on. */
-static void advance(Client *client, Kafka *kafka, int64_t now_ms)
-{
-    Part *part = &kafka->part;
-    int progress;
-
-    if (kafka->stage == STAGE_IN_ROUND && !part_settle(part)) {
-        fail_send(client, kafka, now_ms);
-        return;
-    }
-    if (kafka->stage == STAGE_IN_ROUND)
-        note_speed(client, kafka, now_ms);
-    else if (kafka->stage == STAGE_STARTED)
-        part_resume(part);
-    kafka->stage = STAGE_READY;
-    progress = part_progress(part);
-    if (progress == part->batch->count || (progress > 0 && now_ms - kafka->began_ms >= BATCH_MS))
-        end_send(client, kafka, true);
-    else if (sink_is_stopped(&client->context))
-        fail_send(client, kafka, now_ms);
-    else if (client->is_retired || has_stalled(client, now_ms)) {
-        retire(client);
-        let_go(client, kafka);
-    }
-}
-
-/*
- * All that wait for a round time out at once, but for those that come back to it. An emitter that
- * hangs up ends the producer, which must not go on repeating its records.
- */
-static void review_sends(Client *client)
-{
-    int64_t now_ms = clock_ms();
-    bool is_stopped = sink_is_stopped(&client->context), has_timed_out = false, must_stop = false;
-    Kafka *kafka, *next;
-
-    DL_FOREACH_SAFE (client->sending, kafka, next) {
-        Part *part = &kafka->part;
-
-        if (!part->batch) {
-            must_stop |= waits_for_reports(client, kafka);
-            end_send(client, kafka, true);
-        } else if (!waits_for_reports(client, kafka))
-            advance(client, kafka, now_ms);
-        else if (is_stopped || now_ms - MAX(producer_heard_ms(client->producer), kafka->began_ms) >=
-                                   client->context.timeout_ms) {
-            has_timed_out = true;
-            if (kafka->stage == STAGE_IN_ROUND)
-                part_settle(part);
-            fail_send(client, kafka, now_ms);
-        }
-    }
-    if (must_stop || (has_timed_out && !producer_is_in_doubt(client->producer)))
-        stop_producer(client);
-    else if (has_timed_out)
-        retire(client);
-}
-
-static void start_producer(Client *client)
-{
-    Kafka *kafka, *next;
-    Error error;
-
-    if ((client->producer = producer_start(&client->context, &error)))
-        return;
-    DL_FOREACH_SAFE (client->sending, kafka, next) {
-        *kafka->part.batch->error = error;
-        end_send(client, kafka, false);
-    }
-}
-
-static void begin_round(Client *client)
-{
-    Kafka *kafka;
-
-    producer_begin_round(client->producer);
-    DL_FOREACH (client->sending, kafka)
-        if (producer_hand_over(client->producer, &kafka->part))
-            kafka->stage = STAGE_IN_ROUND;
-    client->round_began_ms = clock_ms();
-}
-
-/* Starting a producer is a step of its own, so that those who come meanwhile are in its first
- * round. */
-static void do_next_step(Client *client)
-{
-    if (!client->is_retired && !is_in_round(client))
-        (client->producer ? begin_round : start_producer)(client);
-    if (is_in_round(client))
-        producer_flush(client->producer);
-}
-
-/* Those that are done keep their place only if they have reason to come back. */
-static void release_places(Client *client)
-{
-    bool is_unused;
-
-    pthread_mutex_lock(&lock);
-    for (Kafka *kafka = client->leaving; kafka; kafka = kafka->next) {
-        kafka->is_in_doubt = waits_for_reports(client, kafka);
-        if (!kafka->is_in_doubt && !(kafka->part.batch && suits(client, kafka)))
-            leave(kafka);
-    }
-    is_unused = client->users == 0;
-    pthread_mutex_unlock(&lock);
-    if (!is_in_round(client) && (client->has_failed || client->is_retired || is_unused))
-        stop_producer(client);
-}
-
-/* Returns whether it has more to do. If not, the client is no longer this thread's. */
-static bool give_back(Client *client)
-{
-    Kafka *leaving = client->leaving, *kafka, *next;
-    int64_t stall_ms = 2 * client->stall_ms;
-    bool goes_on;
-
-    client->leaving = NULL;
-    pthread_mutex_lock(&lock);
-    goes_on = client->has_thread = client->sending || client->started;
-    free_if_unused(client);
-    pthread_mutex_unlock(&lock);
-    if (!goes_on)
-        sink_thread_ends();
-    DL_FOREACH_SAFE (leaving, kafka, next)
-        if (kafka->stage == STAGE_ENDED)
-            sink_done(kafka->part.context);
-        else
-            hand_over(kafka, stall_ms);
-    return goes_on;
-}
-
-static void *client_main(void *argument)
-{
-    Client *client = argument;
-
-    do {
-        if (client->sending)
-            do_next_step(client);
-        pthread_mutex_lock(&lock);
-        DL_CONCAT(client->sending, client->started);
-        client->started = NULL;
-        pthread_mutex_unlock(&lock);
-        review_sends(client);
-        release_places(client);
-    } while (give_back(client));
-    return NULL;
-}
-
-static void start(void *opened, SinkBatch *batch)
+/* These two run on our own thread, inside rd_kafka_poll. */
+static void on_report(rd_kafka_t *producer, const rd_kafka_message_t *report, void *opened)
 {
     Kafka *kafka = opened;
-    const SinkContext *context = kafka->part.context;
 
-    kafka->part.batch = batch;
-    kafka->stage = STAGE_STARTED;
-    kafka->began_ms = clock_ms();
-    if (batch && !channel_makes(batch->channel, is_kafka_topic)) {
-        batch->ok = sink_fail(context, batch->error, "the channel is no valid name for a topic");
-        sink_done(context);
-    } else if (batch || kafka->client)
-        hand_over(kafka, least_stall_ms(context));
-    else
-        sink_done(context);
+    (void)producer;
+    kafka->waiting--;
+    kafka->heard_ms = clock_ms();
+    if (!report->err)
+        ((Report *)report->_private)->stored++;
+    else if (!kafka->failure || kafka->failure < 0)
+        kafka->failure = report->err; /* a broker's says more than the library's own */
+}
+
+static void on_error(rd_kafka_t *producer, int code, const char *reason, void *opened)
+{
+    Kafka *kafka = opened;
+
+    (void)producer;
+    kafka->login_failed |= code == RD_KAFKA_RESP_ERR__AUTHENTICATION;
+    if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !*kafka->complaint)
+        snprintf(kafka->complaint, sizeof(kafka->complaint), "%s", reason);
+}
+
+/* It runs on a thread of the library's. */
+static rd_kafka_resp_err_t on_request(rd_kafka_t *producer, int socket, const char *broker,
+                                      int32_t broker_id, int16_t api, int16_t version,
+                                      int32_t request_id, size_t size, void *opened)
+{
+    (void)producer, (void)socket, (void)broker, (void)broker_id;
+    (void)version, (void)request_id, (void)size;
+    if (api == PRODUCE_API)
+        ((Kafka *)opened)->has_request = true;
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+static rd_kafka_resp_err_t on_new(rd_kafka_t *producer, const rd_kafka_conf_t *conf, void *opened,
+                                  char *complaint __attribute__((unused)), size_t size)
+{
+    (void)conf, (void)size;
+    return rd_kafka_interceptor_add_on_request_sent(producer, "walroute", on_request, opened);
+}
+
+static int64_t number_in(const rd_kafka_conf_t *conf, const char *name)
+{
+    char text[24];
+    size_t size = sizeof(text);
+
+    return rd_kafka_conf_get(conf, name, text, &size) ? INT32_MAX : strtoll(text, NULL, 10);
+}
+
+static bool start_producer(Kafka *kafka, Error *error)
+{
+    rd_kafka_conf_t *conf =
+        kafka_configure(kafka->context->destination, kafka->context->timeout_ms, error);
+
+    if (!conf)
+        return false;
+    kafka->batch_messages = number_in(conf, "batch.num.messages");
+    kafka->message_bytes = number_in(conf, "message.max.bytes");
+    kafka->batch_bytes = MIN(number_in(conf, "batch.size"), kafka->message_bytes);
+    rd_kafka_conf_set_opaque(conf, kafka);
+    rd_kafka_conf_set_dr_msg_cb(conf, on_report);
+    rd_kafka_conf_set_error_cb(conf, on_error);
+    rd_kafka_conf_set_log_cb(conf, NULL);
+    rd_kafka_conf_interceptor_add_on_new(conf, "walroute", on_new, kafka);
+    kafka->producer =
+        rd_kafka_new(RD_KAFKA_PRODUCER, conf, kafka->complaint, sizeof(kafka->complaint));
+    if (kafka->producer)
+        return true;
+    rd_kafka_conf_destroy(conf);
+    return sink_fail(kafka->context, error, "librdkafka could not start: %s", kafka->complaint);
+}
+
+/* It makes no more reports, and sends nothing more. */
+static void stop_producer(Kafka *kafka)
+{
+    Topic *topic = kafka->topics;
+
+    HASH_CLEAR(hh, kafka->topics);
+    for (Topic *next; topic; topic = next) {
+        next = topic->hh.next;
+        free(topic);
+    }
+    if (kafka->producer)
+        rd_kafka_destroy(kafka->producer);
+    kafka->producer = NULL;
+    kafka->waiting = 0;
+    *kafka->complaint = '\0';
+}
+
+static void forget_round(Kafka *kafka)
+{
+    for (int i = 0; i < kafka->report_count; i++)
+        free(kafka->reports[i].id);
+    free(kafka->reports);
+    kafka->reports = NULL;
+    kafka->report_count = kafka->next_report = 0;
+}
+
+static void close_sink(void *opened)
+{
+    Kafka *kafka = opened;
+
+    stop_producer(kafka);
+    forget_round(kafka);
+    buffer_free(&kafka->topic);
+    free(kafka);
 }
 
 static void *open_sink(const SinkContext *context, Error *error)
 {
     Kafka *kafka = memory_zeroed(sizeof(Kafka));
 
-    (void)error;
-    kafka->part =
-        (Part){.context = context, .tombstones = kafka_sends_tombstones(context->destination)};
-    return kafka;
+    kafka->context = context;
+    kafka->tombstones = kafka_sends_tombstones(context->destination);
+    if (start_producer(kafka, error))
+        return kafka;
+    close_sink(kafka);
+    return NULL;
 }
 
-static void close_sink(void *opened)
+static bool fail_with(Kafka *kafka, const char *what, Error *error)
 {
-    part_clear(&((Kafka *)opened)->part);
-    free(opened);
+    rd_kafka_poll(kafka->producer, 0);
+    sink_fail(kafka->context, error, "%s%s%s", what, *kafka->complaint ? ": " : "",
+              kafka->complaint);
+    if (rd_kafka_version() < SOUND_SCRAM_VERSION && strstr(kafka->complaint, "mechanism SCRAM"))
+        error_hint(error,
+                   "Kafka 4 refuses SCRAM from a librdkafka before 2.6.1, whatever the password, "
+                   "and this is %s. Install a newer one, or use PLAIN over TLS or a certificate.",
+                   rd_kafka_version_str());
+    return false;
+}
+
+static rd_kafka_resp_err_t ask_about(Kafka *kafka, const char *name, int64_t timeout_ms,
+                                     int32_t *partitions)
+{
+    rd_kafka_topic_t *topic = name ? rd_kafka_topic_new(kafka->producer, name, NULL) : NULL;
+    const struct rd_kafka_metadata *answer;
+    rd_kafka_resp_err_t code =
+        rd_kafka_metadata(kafka->producer, 0, topic, &answer, (int)timeout_ms);
+
+    if (!code) {
+        code = topic && answer->topic_cnt == 1 ? answer->topics[0].err : code;
+        if (partitions && answer->topic_cnt == 1)
+            *partitions = answer->topics[0].partition_cnt;
+        rd_kafka_metadata_destroy(answer);
+    }
+    if (topic)
+        rd_kafka_topic_destroy(topic);
+    return code;
 }
 
 static bool probe(void *opened, Error *error)
 {
-    const SinkContext *context = ((Kafka *)opened)->part.context;
-    Producer *producer = producer_start(context, error);
-    bool ok = producer && producer_probe(producer, context, error);
+    Kafka *kafka = opened;
+    int64_t until_ms = clock_ms() + kafka->context->timeout_ms;
 
-    if (producer)
-        producer_stop(producer);
-    return ok;
+    /* The library would go on trying a login that has been refused, until the time is up. */
+    for (int64_t wait_ms = POLL_MS, left_ms;
+         !kafka->login_failed && (left_ms = until_ms - clock_ms()) > 0; wait_ms *= 2) {
+        if (!ask_about(kafka, NULL, MIN(wait_ms, left_ms), NULL))
+            return true;
+        rd_kafka_poll(kafka->producer, 0);
+    }
+    return fail_with(kafka, "no Kafka broker answered", error);
+}
+
+/* The library copies the body, since it may keep the message after the batch has gone. */
+static rd_kafka_resp_err_t add_record(Kafka *kafka, const Outgoing *message, Report *report,
+                                      int32_t partition, const char *key, bool is_tombstone)
+{
+    rd_kafka_headers_t *headers = rd_kafka_headers_new(message->header_count);
+    rd_kafka_resp_err_t code;
+
+    for (size_t i = 0; i < message->header_count; i++)
+        rd_kafka_header_add(headers, message->headers[i].name, -1, message->headers[i].value, -1);
+    code = rd_kafka_producev(kafka->producer, RD_KAFKA_V_TOPIC(kafka->topic.data),
+                             RD_KAFKA_V_PARTITION(partition),
+                             RD_KAFKA_V_KEY(key, key ? strlen(key) : 0),
+                             RD_KAFKA_V_VALUE(is_tombstone ? NULL : (void *)message->body,
+                                              is_tombstone ? 0 : message->length),
+                             RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+                             RD_KAFKA_V_OPAQUE(report), RD_KAFKA_V_END);
+    if (code)
+        rd_kafka_headers_destroy(headers);
+    kafka->waiting += !code;
+    report->records = code ? -1 : report->records + 1;
+    return code;
+}
+
+/* A compacted topic takes no record without a key, and only a partition has an order. */
+static rd_kafka_resp_err_t add_to_every_partition(Kafka *kafka, const Outgoing *message,
+                                                  Report *report)
+{
+    int32_t count = 0;
+    rd_kafka_resp_err_t code = ask_about(kafka, kafka->topic.data, BATCH_MS, &count);
+
+    for (int32_t partition = 0; !code && partition < count; partition++)
+        code = add_record(kafka, message, report, partition, message->routing_key, false);
+    return code || count > 0 ? code : RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
+}
+
+static rd_kafka_resp_err_t produce(Kafka *kafka, const Outgoing *message, Report *report)
+{
+    const char *key = message->message_key;
+    rd_kafka_resp_err_t code;
+
+    if (kafka->tombstones && outgoing_is_truncation(message))
+        return add_to_every_partition(kafka, message, report);
+    code = add_record(kafka, message, report, RD_KAFKA_PARTITION_UA, key,
+                      kafka->tombstones && record_is_null(message));
+    if (code || !(kafka->tombstones && outgoing_is_delete(message)))
+        return code;
+    return add_record(kafka, message, report, RD_KAFKA_PARTITION_UA, key, true);
+}
+
+/*
+ * How many of the messages the next round may have. A truncation goes alone, so all before it are
+ * stored first, in whatever partition.
+ */
+static int size_of_round(const Kafka *kafka, const Outgoing *messages, int count)
+{
+    int64_t records = kafka->batch_messages, room = kafka->batch_bytes - BATCH_OVERHEAD;
+    int size = 0;
+
+    for (; size < MIN(count, kafka->suspects > 0 ? kafka->window : count); size++) {
+        int copies = 1 + (kafka->tombstones && outgoing_is_delete(&messages[size]));
+
+        records -= copies;
+        room -= copies * record_size(&messages[size]);
+        if (records < 0 || room < 0 || outgoing_is_truncation(&messages[size]))
+            break;
+    }
+    return MAX(size, 1);
+}
+
+/*
+ * The library sorts a new topic's messages into partitions later, while the flush is on. So such a
+ * topic gets one message in its first round.
+ */
+static bool topic_takes_more(Kafka *kafka)
+{
+    Topic *topic;
+
+    HASH_FIND(hh, kafka->topics, kafka->topic.data, kafka->topic.length, topic);
+    return !topic || topic->first_round < kafka->round;
+}
+
+static void note_topic(Kafka *kafka)
+{
+    Topic *topic;
+
+    HASH_FIND(hh, kafka->topics, kafka->topic.data, kafka->topic.length, topic);
+    if (topic)
+        return;
+    topic = memory_zeroed(sizeof(Topic) + kafka->topic.length);
+    topic->first_round = kafka->round;
+    memcpy(topic->name, kafka->topic.data, kafka->topic.length);
+    HASH_ADD_KEYPTR(hh, kafka->topics, topic->name, kafka->topic.length, topic);
+}
+
+/* Returns how many of the messages it got through. */
+static int hand_over(Kafka *kafka, const char *channel, Outgoing *messages, int count)
+{
+    for (int i = 0; i < count; i++) {
+        Outgoing *message = &messages[i];
+        rd_kafka_resp_err_t code;
+
+        if (message->outcome != OUTCOME_UNSENT) /* in a round that another partition failed */
+            continue;
+        channel_fill_in(channel, message->routing_key, &kafka->topic);
+        if (!is_kafka_topic(buffer_text(&kafka->topic)))
+            outgoing_end(message, OUTCOME_REFUSED, SQLSTATE_BAD_NAME,
+                         "its routing key makes no valid name for a topic");
+        else if (!topic_takes_more(kafka))
+            return i;
+        else if ((code = produce(kafka, message, &kafka->reports[i])) ==
+                 RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE)
+            outgoing_end(message, OUTCOME_REFUSED, SQLSTATE_TOO_LARGE,
+                         "it is larger than the connection's " KAFKA_PREFIX
+                         "message.max.bytes, which is %lld",
+                         (long long)kafka->message_bytes);
+        else if (code) {
+            kafka->failure = code == RD_KAFKA_RESP_ERR__QUEUE_FULL && i > 0 ? kafka->failure : code;
+            return i;
+        } else
+            note_topic(kafka);
+    }
+    return count;
+}
+
+static void wait_for_reports(Kafka *kafka)
+{
+    kafka->heard_ms = clock_ms();
+    while (kafka->waiting > 0 && !sink_is_stopped(kafka->context) &&
+           clock_ms() - kafka->heard_ms < kafka->context->timeout_ms)
+        rd_kafka_flush(kafka->producer, POLL_MS);
+}
+
+static Outgoing *first_unsent(const SinkBatch *batch)
+{
+    int i = 0;
+
+    while (i < batch->count - 1 && batch->messages[i].outcome != OUTCOME_UNSENT)
+        i++;
+    return &batch->messages[i];
+}
+
+static bool explain_failure(Kafka *kafka, const SinkBatch *batch, Error *error)
+{
+    rd_kafka_resp_err_t code = kafka->failure;
+
+    if (sink_is_stopped(kafka->context))
+        return error_stopped(error);
+    channel_fill_in(batch->channel, first_unsent(batch)->routing_key, &kafka->topic);
+    if (!code && (code = ask_about(kafka, kafka->topic.data, POLL_MS * 5, NULL)) <= 0)
+        return fail_with(kafka, "Kafka did not acknowledge in time", error);
+    return sink_fail(kafka->context, error, "Kafka did not take a message for topic \"%s\": %s",
+                     kafka->topic.data, rd_kafka_err2str(code));
+}
+
+/*
+ * With no request in doubt the producer goes. Then nothing is sent that the emitter no longer asks
+ * for, and the next one reads its certificates anew.
+ */
+static bool fail_round(Kafka *kafka, const SinkBatch *batch, Error *error)
+{
+    explain_failure(kafka, batch, error);
+    if (kafka->waiting == 0 || !kafka->has_request ||
+        rd_kafka_fatal_error(kafka->producer, NULL, 0))
+        stop_producer(kafka);
+    return false;
+}
+
+static void bisect(Kafka *kafka, Outgoing *messages, int count)
+{
+    if (count == 1)
+        record_refuse(messages, kafka->failure);
+    kafka->window = count / 2;
+    kafka->suspects = count == 1 ? 0 : count;
+}
+
+static bool send_round(Kafka *kafka, SinkBatch *batch, int first, Error *error)
+{
+    Outgoing *messages = batch->messages + first;
+    int count;
+
+    if (!kafka->producer && !start_producer(kafka, error))
+        return false;
+    count = size_of_round(kafka, messages, batch->count - first);
+    forget_round(kafka);
+    kafka->reports = memory_zeroed((size_t)count * sizeof(Report));
+    kafka->round++;
+    kafka->failure = RD_KAFKA_RESP_ERR_NO_ERROR;
+    kafka->has_request = false;
+    count = hand_over(kafka, batch->channel, messages, count);
+    wait_for_reports(kafka);
+    for (int i = 0; i < count; i++)
+        if (is_stored(&kafka->reports[i]))
+            messages[i].outcome = OUTCOME_DELIVERED;
+    if (kafka->waiting > 0 || (kafka->failure && !record_is_at_fault(kafka->failure))) {
+        for (int i = 0; i < count; i++)
+            kafka->reports[i].id = memory_copy_or_null(messages[i].id);
+        kafka->report_count = count;
+        return fail_round(kafka, batch, error);
+    }
+    if (kafka->failure)
+        bisect(kafka, messages, count);
+    else
+        kafka->suspects -= MIN(count, kafka->suspects);
+    return true;
+}
+
+/* What a failed round has stored by now is not sent again. It comes back in the same order. */
+static bool finish_failed_round(Kafka *kafka, SinkBatch *batch, Error *error)
+{
+    wait_for_reports(kafka);
+    if (kafka->waiting > 0)
+        return fail_round(kafka, batch, error);
+    for (int i = 0; i < batch->count && kafka->next_report < kafka->report_count;) {
+        const Report *report = &kafka->reports[kafka->next_report++];
+
+        if (strcmp(report->id, batch->messages[i].id) == 0)
+            batch->messages[i++].outcome = is_stored(report) ? OUTCOME_DELIVERED : OUTCOME_UNSENT;
+    }
+    return true;
+}
+
+static bool send_batch(void *opened, SinkBatch *batch, Error *error)
+{
+    Kafka *kafka = opened;
+    int64_t until_ms = clock_ms() + BATCH_MS;
+
+    if (!channel_makes(batch->channel, is_kafka_topic))
+        return sink_fail(kafka->context, error, "the channel is no valid name for a topic");
+    if (!finish_failed_round(kafka, batch, error))
+        return false;
+    for (int first = 0; first < batch->count;)
+        if (batch->messages[first].outcome != OUTCOME_UNSENT)
+            first++;
+        else if (first > 0 && clock_ms() >= until_ms)
+            break;
+        else if (!send_round(kafka, batch, first, error))
+            return false;
+    *kafka->complaint = '\0'; /* it has got over that, which explains no later failure */
+    return true;
 }
 
 const SinkKind kafka_sink = {
@@ -421,6 +491,6 @@ const SinkKind kafka_sink = {
     .check = kafka_check,
     .open = open_sink,
     .probe = probe,
-    .start = start,
+    .send = send_batch,
     .close = close_sink,
 };

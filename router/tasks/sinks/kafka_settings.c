@@ -29,7 +29,6 @@ static const Setting settings[] = {
     {"partitioner", "murmur2_random", false}, /* as Java's clients do */
     /* Brokers hang up on a request over 100 MiB. Below that, the topic decides. */
     {"message.max.bytes", "100000000", false},
-    {"socket.nagle.disable", "true", false}, /* or a round's requests would wait for each other */
     {"allow.auto.create.topics", "false", false},
     {"ssl.endpoint.identification.algorithm", "https", false},
 };

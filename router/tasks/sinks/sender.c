@@ -1,7 +1,7 @@
 /*
- * Keeping the sinks' waits off the tasks' pool. Most sinks never block. The library for Redis does,
- * so such a send has a thread for as long as it lasts. A Redis server can only stall as a whole, so
- * its emitters queue for a few such threads.
+ * Keeping the sinks' waits off the tasks' pool. Webhooks and NATS have loops of their own. The
+ * other libraries block, so a send has a thread for as long as it lasts. Where a destination
+ * can only stall as a whole, its emitters queue for a few such threads.
  */
 #include "tasks/sinks/sender.h"
 
@@ -121,7 +121,7 @@ void sender_start(Sender *sender, SinkBatch *batch)
     sender->batch = batch;
     sender->queued_ms = clock_ms();
     pthread_mutex_lock(&lock);
-    for (const Sender *other = running; other && !waits; other = other->next)
+    for (const Sender *other = running; other && room > 0; other = other->next)
         waits = sink_may_share(&other->context, &sender->context) && --room == 0;
     if (waits)
         LL_APPEND(queued, sender);

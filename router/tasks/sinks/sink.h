@@ -103,7 +103,7 @@ typedef struct SinkKind {
 
     int64_t timeout_ms; /* by default */
 
-    /* For a sink that has `send`: how many sends to one destination may wait at a time. */
+    /* If a destination can only stall as a whole, how many sends to one may wait at a time. */
     int most_senders;
 
     /* Of the URL and the options' values. It connects to nothing. */
