@@ -9,13 +9,12 @@ import time
 import pytest
 
 from emitting import check_arrivals, dead_letters, reload_with, start_emitter, start_webhooks, status
-from emitting import wait_until_failing, wait_until_sent
+from emitting import NEVER, wait_until_failing, wait_until_sent
 from waiting import wait_for
 from web_server import WebServer, hang, hang_up, reset
 
 pytestmark = pytest.mark.router_failures('connection "out"')
 
-NEVER = {"retry_base_delay": "1h", "retry_max_delay": "1h"}
 both_kinds = pytest.mark.parametrize("kind", ["emitter", "endpoint"])
 
 

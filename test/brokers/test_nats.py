@@ -7,7 +7,7 @@ import pytest
 
 from delaying import DelayingProxy
 from emitting import certificate, check_arrivals, dead_letters, doctor_on, keyed_load, start_emitter, status
-from emitting import QUICK, wait_for_progress, wait_until_failing, wait_until_sent
+from emitting import NEVER, QUICK, wait_for_progress, wait_until_failing, wait_until_sent
 from freezing import freeze
 from nats_cluster import RELEASES, Nats
 from nats_operator import credentials_file, new_account, server_settings
@@ -60,7 +60,7 @@ def test_emitters_share_a_connection_that_one_which_fails_does_not_take_from_the
     nats.new_stream()
     router = start_emitter(db, own, "nowhere", url=nats.url)
     for n in range(40):
-        db.call("register_emitter", f"e{n}", "s", "out", "out", retry_base_delay="1h", retry_max_delay="1h")
+        db.call("register_emitter", f"e{n}", "s", "out", "out", **NEVER)
     for sent in 1, 2:
         db.produce("s", 5)
         db.routed()
@@ -85,8 +85,7 @@ def test_connecting_anew_after_one_emitters_time_out_does_not_fail_anothers_send
     nats.new_stream()
     heard, proxy = subscribe(own, nats, b"stuck"), own(DelayingProxy(nats.ports[0][0]))
     proxy.hold(b'"healthy"')
-    stuck = {"bindings": ["stuck"], "retry_base_delay": "1h", "retry_max_delay": "1h"}
-    router = start_emitter(db, own, "stuck", stuck, url=f"nats://127.0.0.1:{proxy.port}", timeout="6s")
+    router = start_emitter(db, own, "stuck", {"bindings": ["stuck"]} | NEVER, url=f"nats://127.0.0.1:{proxy.port}", timeout="6s")
     db.call("register_emitter", "healthy", "s", "out", "out", bindings=["out"], **QUICK)
     db.call("produce", "s", "1", "stuck")
     assert b"MSG" in heard

@@ -8,7 +8,7 @@ import pytest
 import standardwebhooks
 
 from emitting import certificate, check_arrivals, config_file, dead_letters, doctor_on, keyed_load, start_emitter, status
-from emitting import reload_with, start_webhooks, wait_for_progress, wait_until_failing, wait_until_sent
+from emitting import NEVER, reload_with, start_webhooks, wait_for_progress, wait_until_failing, wait_until_sent
 from routers import Router
 from sandbox import free_port
 from waiting import wait_for
@@ -184,7 +184,7 @@ def test_a_missing_file_fails_the_emitter_until_a_reload_finds_it(db, own, tmp_p
     authority, key = certificate()
     server = own(WebServer(tls=(authority, key)))
     settings = {"url": server.url, "ca_file": tmp_path / "ca.pem"}
-    router = start_emitter(db, own, "c", {"retry_base_delay": "1h", "retry_max_delay": "1h"}, **settings)
+    router = start_emitter(db, own, "c", NEVER, **settings)
     db.produce("s")
     wait_until_failing(db, "could not read its ca-file")
     settings["ca_file"].write_bytes(authority.read_bytes())

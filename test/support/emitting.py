@@ -15,6 +15,7 @@ from sandbox import private_directory
 from waiting import wait_for
 
 QUICK = {"retry_base_delay": "20ms", "retry_max_delay": "200ms"}
+NEVER = {"retry_base_delay": "1h", "retry_max_delay": "1h"}
 LOOPBACK = {"url": "endpoints:", "allow_networks": "127.0.0.0/8"}
 BOTH = """(SELECT emitter AS name, state, backlog, dead, last_error, NULL AS last_success_at FROM walroute.emitters
            UNION ALL SELECT endpoint, state, backlog, dead, last_error, last_success_at FROM walroute.endpoints) both_kinds"""

@@ -10,6 +10,7 @@ import pytest
 from checker import Checker
 from clusters import Cluster
 from command import PLAIN
+from emitting import NEVER
 from freezing import frozen
 from load import Load
 from redis_server import Redis, Subscriber
@@ -137,7 +138,7 @@ def test_emitters_follow_their_own_connection_and_no_other(db, own):
     listeners = {redis: own(Subscriber(redis, "c")) for redis in (steady, first, second)}
     db.setup("s")
     for name in "steady", "moving":
-        db.call("register_emitter", name, "s", name, "c", retry_base_delay="1h", retry_max_delay="1h")
+        db.call("register_emitter", name, "s", name, "c", **NEVER)
     fixed = [db, f"connection = steady={steady.url}"]
     router = own(ManyRouter(fixed)).start()
     db.produce("s")
@@ -167,7 +168,7 @@ def test_a_bad_connection_fails_only_its_own_emitters_until_it_is_mended(db, own
     listeners = {name: own(Subscriber(redis, name)) for name in ("steady", "shaky")}
     db.setup("s", "g")
     for name in listeners:
-        db.call("register_emitter", name, "s", name, name, retry_base_delay="1h", retry_max_delay="1h")
+        db.call("register_emitter", name, "s", name, name, **NEVER)
     fixed = [db, "[connection.steady]", f"url = {redis.url}", "[connection.shaky]"]
     good, bad = [*fixed, f"url = {redis.url}"], [*fixed, "url = rediz://:hunter2@h"]
     router = own(ManyRouter(bad if at_start else good)).start()

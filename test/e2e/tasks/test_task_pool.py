@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from emitting import LOOPBACK, config_file, register_endpoint, status
+from emitting import LOOPBACK, NEVER, config_file, register_endpoint, status
 from freezing import freeze
 from proxy import CANCEL_REQUEST, Proxy
 from redis_server import Redis, Subscriber
@@ -93,7 +93,7 @@ def test_an_emitter_that_only_waits_for_an_answer_asks_the_database_nothing(db, 
 def test_emitters_that_queue_for_a_silent_redis_fail_with_those_before_them(db, own):
     silent = own(socket.create_server(("127.0.0.1", 0), backlog=128))
     for n in range(30):
-        db.call("register_emitter", f"e{n}", "in", "out", "c", retry_base_delay="1h", retry_max_delay="1h")
+        db.call("register_emitter", f"e{n}", "in", "out", "c", **NEVER)
     own(Router(db, "--config", config_file(url=f"redis://127.0.0.1:{silent.getsockname()[1]}", timeout="2s"))).start()
     send(db, 1)
     wait_for(lambda: db.column("SELECT DISTINCT state FROM walroute.emitters") == ["failing"])
